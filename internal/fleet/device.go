@@ -1,0 +1,82 @@
+package fleet
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Kind is what a node's workers compute on.
+type Kind string
+
+// The kinds of node.
+const (
+	GPU Kind = "gpu"
+	CPU Kind = "cpu"
+)
+
+// InventoryVersion is the version of an Inventory's JSON form, which operators
+// save and name as their topology.
+const InventoryVersion = 1
+
+// An Inventory is a node's accelerators at one moment. A CPU node has no devices.
+type Inventory struct {
+	Version int      `json:"version"`
+	Kind    Kind     `json:"kind"`
+	Saved   bool     `json:"saved,omitempty"` // read from a file, so it never changes
+	Driver  string   `json:"driver,omitempty"`
+	CUDA    string   `json:"cuda,omitempty"` // the newest that the driver runs, such as "13.0"
+	Devices []Device `json:"devices"`        // in order of Index
+}
+
+// Device returns the device with the given index.
+func (inv Inventory) Device(index int) (Device, bool) {
+	i := slices.IndexFunc(inv.Devices, func(d Device) bool { return d.Index == index })
+	if i < 0 {
+		return Device{}, false
+	}
+	return inv.Devices[i], true
+}
+
+// UnknownNUMA is the NUMA node of a device whose affinity is not known.
+const UnknownNUMA = -1
+
+// A Device is one accelerator. A saved nvidia-smi table gives only Index, NUMA
+// and Links; the rest is then zero, which means unknown.
+type Device struct {
+	Index      int          `json:"index"` // as nvidia-smi numbers it
+	UUID       string       `json:"uuid,omitempty"`
+	Name       string       `json:"name,omitempty"`
+	BusID      string       `json:"bus_id,omitempty"`
+	Capability string       `json:"capability,omitempty"` // CUDA compute capability, such as "9.0"
+	Memory     int64        `json:"memory_bytes,omitempty"`
+	Free       int64        `json:"free_bytes"`        // meaningful only where Memory is known
+	Unified    bool         `json:"unified,omitempty"` // the memory is the host's own, as on GB10
+	MIG        bool         `json:"mig,omitempty"`
+	NUMA       int          `json:"numa"`
+	Links      map[int]Link `json:"links,omitempty"` // by the peer's index
+	Processes  []Process    `json:"processes,omitempty"`
+	Hold       Hold         `json:"hold,omitzero"`
+}
+
+// A Process is a program that uses a device.
+type Process struct {
+	PID    int    `json:"pid"`
+	Name   string `json:"name,omitempty"`
+	Memory int64  `json:"memory_bytes,omitempty"`
+}
+
+// A Hold keeps new workers off a device. The zero Hold holds nothing.
+type Hold struct {
+	Reason  string `json:"reason"`            // completes "GPU 3 is ...", as in "outside CUDA_VISIBLE_DEVICES"
+	Passing bool   `json:"passing,omitempty"` // it should end unaided, so it is worth waiting for
+}
+
+// JoinIndexes writes device indexes the way CUDA_VISIBLE_DEVICES takes them.
+func JoinIndexes(indexes []int) string {
+	words := make([]string, len(indexes))
+	for i, index := range indexes {
+		words[i] = strconv.Itoa(index)
+	}
+	return strings.Join(words, ",")
+}

@@ -1,0 +1,95 @@
+package fleet
+
+import "time"
+
+// Values that leave a count to placement.
+const (
+	Fill = -1 // Model.Replicas: as many as the devices allow
+	Auto = -1 // Parallel.Tensor: the smallest size that fits
+)
+
+// A Model is one name that the node serves, checked and with every default filled in.
+type Model struct {
+	Name    string
+	Source  string // a hub repository or an absolute path
+	Aliases []string
+	Runtime Runtime
+
+	Replicas int // or Fill
+	Parallel Parallel
+	Devices  []int // only these, in the operator's order; nil for any
+	Memory   Share // of each device; zero for a model that does not ask to share
+
+	Dir         string   // where relative paths in Args start
+	Args        []string // the operator's engine flags, as written, less secrets and served names
+	Flags       Flags    // what Args say
+	Env         Env      // the runtime's, overlaid with the model's
+	Speculative string   // JSON for --speculative-config; empty if unset or already in Args
+
+	StallTimeout time.Duration
+	Limits       Limits
+}
+
+// A Runtime is an installed engine.
+type Runtime struct {
+	Name      string
+	Command   []string // "serve MODEL FLAGS..." is appended; nil if no engine was found
+	Transport string   // "unix" or "tcp"
+}
+
+// Parallel is how one worker spreads over devices. Each size is at least one,
+// except that Tensor may be Auto.
+type Parallel struct {
+	Tensor, Pipeline, Data, Context int
+}
+
+// Devices returns how many devices a worker takes at the given tensor-parallel size.
+func (p Parallel) Devices(tensor int) int { return tensor * p.Pipeline * p.Data * p.Context }
+
+// A Share is an amount of a device's memory, given either in bytes or as a fraction.
+type Share struct {
+	Bytes    int64
+	Fraction float64
+}
+
+// Flags is what launcherd has to know of the engine flags that an operator
+// wrote, in any spelling. A zero field means that the flag is absent.
+type Flags struct {
+	TensorParallel    int
+	MaxNumSeqs        int
+	MaxModelLen       int // also zero for "auto"
+	MemoryUtilization float64
+	KVCacheBytes      int64
+	CPUOffloadBytes   int64
+	Dtype             string
+	KVCacheDtype      string
+	Quantization      string
+	Revision          string
+	DownloadDir       string
+	LoRAs             []string // the adapters' served names
+	Speculates        bool     // also true where Model.Speculative is set
+	QuietsAccessLog   bool     // the operator has set the access log's flags
+}
+
+// Limits bounds what a model's gate lets in and lets wait.
+type Limits struct {
+	MaxWaiting     int // per worker: the engine queue that counts as overload
+	MaxConcurrency int // the window's ceiling; zero to derive it from the workers' slots
+
+	QueueRequests int // zero for no waiting at all
+	QueueBytes    int64
+	QueueWait     time.Duration
+}
+
+// A Shape is what a model's files say about its size. A zero field means unknown.
+type Shape struct {
+	Heads, KVHeads int
+	Layers         int
+	HeadDim        int
+	LatentDim      int   // values cached per layer and token by latent attention, whole on every rank
+	ValueBytes     int   // the size of one cached value in the model's own dtype
+	WeightBytes    int64 // as they will be loaded
+	MaxLen         int   // the longest context
+	PartialKV      bool  // sliding windows or state-space layers: the cache is smaller than the formula says
+	Encoder        bool  // keeps no KV cache at all
+}

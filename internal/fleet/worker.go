@@ -1,0 +1,54 @@
+package fleet
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+)
+
+// A WorkerID names one replica of a model. It outlasts restarts.
+type WorkerID struct {
+	Model   string `json:"model"`
+	Replica int    `json:"replica"`
+}
+
+func (id WorkerID) String() string { return id.Model + "/" + strconv.Itoa(id.Replica) }
+
+// Compare orders workers by model, then by replica.
+func (id WorkerID) Compare(other WorkerID) int {
+	return cmp.Or(cmp.Compare(id.Model, other.Model), cmp.Compare(id.Replica, other.Replica))
+}
+
+// An Attempt is one run of a worker's engine. Numbers start at one.
+type Attempt struct {
+	Worker WorkerID `json:"worker"`
+	Number int      `json:"number"`
+}
+
+// A Placement is where a worker runs.
+type Placement struct {
+	Worker  WorkerID `json:"worker"`
+	Devices []int    `json:"devices"` // in rank order; none on a CPU
+	Tensor  int      `json:"tensor_parallel"`
+
+	// Memory is the fraction of each device's total that the engine must be told
+	// to keep to. Zero leaves that to the operator's flag or the engine's default.
+	Memory float64 `json:"memory_share,omitempty"`
+
+	Why string `json:"why"` // for the operator: what made this the best group
+}
+
+// An Exit is how an engine ended.
+type Exit struct {
+	At       time.Time `json:"at"`
+	Code     int       `json:"code"`                // meaningless where Signal is set
+	Signal   int       `json:"signal,omitempty"`    // the signal that killed it
+	OOMKills int       `json:"oom_kills,omitempty"` // kills by the kernel for lack of memory while it ran
+}
+
+// A Diagnosis explains why an engine ended.
+type Diagnosis struct {
+	Reason    string `json:"reason"`         // one sentence, with the setting to change
+	Line      string `json:"line,omitempty"` // the engine's own words
+	Permanent bool   `json:"permanent"`      // starting it again as it is cannot help
+}
