@@ -1,0 +1,58 @@
+package gpu
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"launcherd/internal/fleet"
+)
+
+// The limits of a saved topology.
+const (
+	maxFileBytes = 4 << 20
+	maxDevices   = 64
+)
+
+// ReadTopology reads a saved description of a node: the table that
+// "nvidia-smi topo -m" prints, as it is or pasted among other text, or the JSON of
+// "launcherctl devices --json". The file may hold up to 4 MiB and 64 devices.
+//
+// A table gives only links and NUMA nodes. JSON also gives memory, and what it
+// says is in use stays in use: free memory, processes and lasting holds are kept,
+// since that is how an operator describes a busy card. Passing holds are dropped,
+// because in a file they would never pass.
+func ReadTopology(path string) (fleet.Inventory, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return fleet.Inventory{}, fmt.Errorf("cannot read the topology: %w", err)
+	}
+	defer file.Close()
+
+	inv, err := parseTopology(file)
+	if err != nil {
+		return fleet.Inventory{}, fmt.Errorf("cannot read the topology in %s: %w", path, err)
+	}
+	inv.Saved = true
+	return inv, nil
+}
+
+func parseTopology(r io.Reader) (fleet.Inventory, error) {
+	decoded := transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	text, err := io.ReadAll(io.LimitReader(decoded, maxFileBytes+1))
+	switch {
+	case err != nil:
+		return fleet.Inventory{}, err
+	case len(text) > maxFileBytes:
+		return fleet.Inventory{}, fmt.Errorf("it is larger than %d MiB; %s", maxFileBytes>>20, howToSave)
+	case bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")):
+		return parseSaved(text)
+	}
+	return parseMatrix(string(text))
+}
+
+const howToSave = `save the whole output of "nvidia-smi topo -m" or of "launcherctl devices --json"`

@@ -1,0 +1,75 @@
+package gpu
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"launcherd/internal/fleet"
+)
+
+// Env returns the variables that confine a worker to the given devices, in rank
+// order. It names them by index, which every vLLM takes, and has CUDA number the
+// cards as the driver does rather than fastest first.
+func Env(devices []int) fleet.Env {
+	return fleet.Env{
+		"CUDA_VISIBLE_DEVICES": {Text: fleet.JoinIndexes(devices)},
+		"CUDA_DEVICE_ORDER":    {Text: "PCI_BUS_ID"},
+	}
+}
+
+// noDevices are the values by which shells, containers and Slurm hide every GPU.
+var noDevices = []string{"", "-1", "none", "nodevfiles"}
+
+// Restrict applies the value of an inherited CUDA_VISIBLE_DEVICES, a list of
+// indexes, UUIDs and unique UUID prefixes. It returns a copy of inv with a hold on
+// every device that the list leaves out, or a CPU inventory if it names none.
+func Restrict(inv fleet.Inventory, visible string) (fleet.Inventory, error) {
+	if inv.Kind == fleet.CPU {
+		return inv, nil
+	}
+	if slices.Contains(noDevices, strings.ToLower(strings.TrimSpace(visible))) {
+		return fleet.Inventory{Version: inv.Version, Kind: fleet.CPU, Saved: inv.Saved, Devices: []fleet.Device{}}, nil
+	}
+
+	named := map[int]bool{}
+	for entry := range strings.FieldsSeq(strings.ReplaceAll(visible, ",", " ")) {
+		index, err := find(inv, entry)
+		if err != nil {
+			return fleet.Inventory{}, fmt.Errorf(`cannot apply CUDA_VISIBLE_DEVICES=%q: %w; correct the variable or unset it`, visible, err)
+		}
+		named[index] = true
+	}
+
+	inv.Devices = slices.Clone(inv.Devices)
+	for i, d := range inv.Devices {
+		if !named[d.Index] {
+			inv.Devices[i].Hold = fleet.Hold{Reason: "outside CUDA_VISIBLE_DEVICES"}
+		}
+	}
+	return inv, nil
+}
+
+// find returns the index of the one device that an entry names.
+func find(inv fleet.Inventory, entry string) (int, error) {
+	index, err := strconv.Atoi(entry)
+	isIndex, prefix := err == nil, strings.ToUpper(entry)
+
+	var all, matches []int
+	for _, d := range inv.Devices {
+		all = append(all, d.Index)
+		if isIndex && d.Index == index || !isIndex && strings.HasPrefix(strings.ToUpper(d.UUID), prefix) {
+			matches = append(matches, d.Index)
+		}
+	}
+	switch {
+	case len(matches) == 1:
+		return matches[0], nil
+	case len(matches) > 1:
+		return 0, fmt.Errorf("%q begins the UUIDs of GPUs %s", entry, fleet.JoinIndexes(matches))
+	case strings.HasPrefix(prefix, "MIG-"):
+		return 0, fmt.Errorf("%q is a MIG instance, and workers run only on whole GPUs", entry)
+	}
+	return 0, fmt.Errorf("%q is not the index or UUID of any of this node's GPUs (%s)", entry, fleet.JoinIndexes(all))
+}
