@@ -1,0 +1,106 @@
+// Package admission decides when a request may go to a worker, and to which.
+//
+// A [Gate] keeps the engines of one model busy but not buried. It lets a window
+// of requests through, sized by the engines' own queue metrics; the rest wait in
+// a bounded queue, and beyond that are refused. Admitting a request checks and
+// claims in one step and yields a [Ticket], whose release is the only way out.
+//
+// This package adds only a lock, a clock and a timer. The decisions are made
+// below it, by code that is given the time.
+package admission
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"launcherd/admission/internal/gate"
+	"launcherd/internal/fleet"
+)
+
+// A Gate admits the requests for one pool of interchangeable workers. It is
+// safe for concurrent use.
+type Gate struct {
+	mu    sync.Mutex // guards the fields below, and every ticket's call until its verdict
+	core  *gate.Gate
+	timer *time.Timer // one for all waiters
+	alarm time.Time   // what timer is set for; zero while it is stopped
+}
+
+// New returns a gate with no workers. Until the first call of [Gate.Route], one counts as coming.
+func New(limits fleet.Limits) *Gate {
+	g := &Gate{core: gate.New(limits)}
+	g.timer = time.AfterFunc(time.Hour, g.ring)
+	g.timer.Stop()
+	return g
+}
+
+// Admit claims a place on a worker for r, waiting its turn if there is none.
+// The error is ctx's or a [*Refusal].
+func (g *Gate) Admit(ctx context.Context, r fleet.Request) (*Ticket, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	t := &Ticket{gate: g, call: gate.Call{Request: r}}
+	return t.await(ctx, func(now time.Time) { g.core.Admit(now, &t.call) })
+}
+
+// Route replaces the workers. Once it returns, no request is given a worker
+// outside r.Serving; tickets already granted stay valid and stay counted. With
+// none serving, requests wait if one is coming, and are otherwise refused.
+func (g *Gate) Route(r fleet.Routes) {
+	g.change(func(now time.Time) { g.core.Route(now, r) })
+}
+
+// Observe takes one round of scrapes, from which a worker that failed to answer
+// in time is absent. It should be called every 250 ms while [Gate.Usage] shows
+// work, even with no samples, and may be called seldom otherwise.
+func (g *Gate) Observe(samples map[fleet.Attempt]fleet.Sample) {
+	g.change(func(now time.Time) { g.core.Observe(now, samples) })
+}
+
+// Close refuses every waiter and every later arrival. Tickets stay valid.
+func (g *Gate) Close() {
+	g.change(func(time.Time) { g.core.Close() })
+}
+
+// Usage returns what the gate holds now.
+func (g *Gate) Usage() fleet.Usage {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.core.Usage(time.Now())
+}
+
+// Requests returns what a crash of a should be reported with: the requests open
+// on it and those that ended [Broken] on it in the last minute, oldest first.
+// A gate remembers at most 8,192 of the latter.
+func (g *Gate) Requests(a fleet.Attempt) []fleet.Request {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.core.Requests(time.Now(), a)
+}
+
+// change runs f under the lock, then sets the timer for the core's next deadline.
+func (g *Gate) change(f func(now time.Time)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := time.Now()
+	f(now)
+
+	next := g.core.Next(now)
+	switch {
+	case next.Equal(g.alarm):
+	case next.IsZero():
+		g.timer.Stop()
+	default:
+		g.timer.Reset(next.Sub(now))
+	}
+	g.alarm = next
+}
+
+func (g *Gate) ring() {
+	g.change(func(now time.Time) {
+		g.alarm = time.Time{}
+		g.core.Advance(now)
+	})
+}

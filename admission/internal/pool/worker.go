@@ -1,0 +1,52 @@
+package pool
+
+import (
+	"time"
+
+	"launcherd/internal/fleet"
+)
+
+// rest is how long an unreachable worker is passed over. A dead worker is
+// always the least loaded, and would otherwise be sent the whole queue before
+// the launcher hears of its death.
+const rest = time.Second
+
+// A Worker is one attempt, as admission sees it.
+type Worker struct {
+	route      fleet.Route
+	open       map[*fleet.Request]struct{}
+	turn       uint64 // the pool's count of claims when it was last picked
+	restsUntil time.Time
+
+	sample fleet.Sample // the last one
+	served bool         // it has completed a request that sample does not show
+}
+
+// Route returns where the worker is.
+func (w *Worker) Route() fleet.Route { return w.route }
+
+// Served notes that the worker completed a request.
+func (w *Worker) Served() { w.served = true }
+
+// Unreachable notes that the worker could not be connected to.
+func (w *Worker) Unreachable(now time.Time) { w.restsUntil = now.Add(rest) }
+
+func (w *Worker) rests(now time.Time) bool { return now.Before(w.restsUntil) }
+
+func (w *Worker) before(other *Worker) bool {
+	if len(w.open) != len(other.open) {
+		return len(w.open) < len(other.open)
+	}
+	return w.turn < other.turn
+}
+
+// observe records s and reports whether it is live. A repeated sample is no
+// fault by itself, since an engine may be idle or in a long step. It is frozen
+// if a request has completed and still no gauge or counter has moved.
+func (w *Worker) observe(s fleet.Sample) bool {
+	frozen := w.served && s == w.sample
+	// An idle worker is let off: the sample may have counted its last request
+	// just before the reply ended, and nothing will move it again.
+	w.sample, w.served = s, frozen && len(w.open) > 0
+	return !frozen
+}

@@ -1,0 +1,73 @@
+package admission
+
+import (
+	"context"
+	"time"
+
+	"launcherd/admission/internal/gate"
+	"launcherd/internal/fleet"
+)
+
+// A Ticket is one request's place on one worker. It must be released or moved.
+type Ticket struct {
+	gate *Gate
+	call gate.Call
+}
+
+// An Outcome is how a ticket's request ended.
+type Outcome = gate.Outcome
+
+// The outcomes.
+const (
+	Served      = gate.Served      // the worker answered, whatever its status
+	Abandoned   = gate.Abandoned   // the client left
+	Broken      = gate.Broken      // the worker took the request and then failed
+	Unreachable = gate.Unreachable // the worker could not be connected to, so it never saw the request
+)
+
+// Route returns the worker to send the request to.
+func (t *Ticket) Route() fleet.Route { return t.call.Route }
+
+// Release gives the place back. Only the first Release or Move of a ticket counts.
+func (t *Ticket) Release(o Outcome) {
+	t.gate.change(func(now time.Time) { t.gate.core.Release(now, &t.call, o) })
+}
+
+// Move releases t as [Broken] or [Unreachable] and admits its request again:
+// ahead of the queue, whatever the queue's size, and within what is left of its
+// wait. The error is ctx's or a [*Refusal]; t is released either way.
+//
+// A request never returns to an attempt that it broke on. If there is no other
+// and none is coming, it waits five seconds for word of a replacement.
+func (t *Ticket) Move(ctx context.Context, o Outcome) (*Ticket, error) {
+	if err := ctx.Err(); err != nil {
+		t.Release(o)
+		return nil, err
+	}
+	next := &Ticket{gate: t.gate}
+	return next.await(ctx, func(now time.Time) { t.gate.core.Move(now, &t.call, o, &next.call) })
+}
+
+// await hands t's call to the core through enter, and waits for the verdict.
+func (t *Ticket) await(ctx context.Context, enter func(now time.Time)) (*Ticket, error) {
+	var decided <-chan struct{}
+	t.gate.change(func(now time.Time) {
+		enter(now)
+		if t.call.Waiting() {
+			ch := make(chan struct{})
+			decided, t.call.Wake = ch, func() { close(ch) }
+		}
+	})
+	if decided != nil {
+		select {
+		case <-decided:
+		case <-ctx.Done():
+			t.Release(Abandoned) // its place in the queue, or on a worker if it has just been given one
+			return nil, ctx.Err()
+		}
+	}
+	if r := t.call.Refusal; r != nil {
+		return nil, r
+	}
+	return t, nil
+}
