@@ -19,8 +19,11 @@ func Env(devices []int) fleet.Env {
 	}
 }
 
-// noDevices are the values by which shells, containers and Slurm hide every GPU.
-var noDevices = []string{"", "-1", "none", "nodevfiles"}
+// HidesAll reports whether a value of CUDA_VISIBLE_DEVICES is one by which shells,
+// containers and Slurm hide every GPU. The driver then need not be asked, or work.
+func HidesAll(visible string) bool {
+	return slices.Contains([]string{"", "-1", "none", "nodevfiles"}, strings.ToLower(strings.Trim(visible, ", \t\r\n")))
+}
 
 // Restrict applies the value of an inherited CUDA_VISIBLE_DEVICES, a list of
 // indexes, UUIDs and unique UUID prefixes. It returns a copy of inv with a hold on
@@ -29,7 +32,7 @@ func Restrict(inv fleet.Inventory, visible string) (fleet.Inventory, error) {
 	if inv.Kind == fleet.CPU {
 		return inv, nil
 	}
-	if slices.Contains(noDevices, strings.ToLower(strings.TrimSpace(visible))) {
+	if HidesAll(visible) {
 		return fleet.Inventory{Version: inv.Version, Kind: fleet.CPU, Saved: inv.Saved, Devices: []fleet.Device{}}, nil
 	}
 
@@ -70,6 +73,8 @@ func find(inv fleet.Inventory, entry string) (int, error) {
 		return 0, fmt.Errorf("%q begins the UUIDs of GPUs %s", entry, fleet.JoinIndexes(matches))
 	case strings.HasPrefix(prefix, "MIG-"):
 		return 0, fmt.Errorf("%q is a MIG instance, and workers run only on whole GPUs", entry)
+	case strings.HasPrefix(prefix, "GPU-") && inv.Saved:
+		return 0, fmt.Errorf(`the saved topology has no GPU with the UUID %q (only "launcherctl devices --json" records UUIDs)`, entry)
 	}
 	return 0, fmt.Errorf("%q is not the index or UUID of any of this node's GPUs (%s)", entry, fleet.JoinIndexes(all))
 }

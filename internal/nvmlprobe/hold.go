@@ -1,0 +1,49 @@
+package nvmlprobe
+
+import (
+	"fmt"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"launcherd/internal/fleet"
+)
+
+// unreachable is the hold on a card for which the driver returns an error.
+func unreachable(ret nvml.Return) fleet.Hold {
+	switch ret {
+	case nvml.ERROR_GPU_IS_LOST:
+		return fleet.Hold{Reason: "lost to the driver (reboot the node)"}
+	case nvml.ERROR_NO_PERMISSION:
+		return fleet.Hold{Reason: "forbidden to this user (check the permissions of /dev/nvidia*)"}
+	}
+	return fleet.Hold{Reason: fmt.Sprintf("unreadable (%s; look for NVRM lines in dmesg)", describe(ret))}
+}
+
+func computeHold(d nvml.Device) fleet.Hold {
+	if !has("nvmlDeviceGetComputeMode") {
+		return fleet.Hold{}
+	}
+	if mode, ret := d.GetComputeMode(); ret != nvml.SUCCESS || mode != nvml.COMPUTEMODE_PROHIBITED {
+		return fleet.Hold{}
+	}
+	return fleet.Hold{Reason: `closed to compute work (allow it with "nvidia-smi --compute-mode=DEFAULT")`}
+}
+
+// fabricHold keeps workers off a card that has not joined its NVSwitch fabric.
+// NVML lists such a card as usual, but CUDA fails on it with error 802.
+func fabricHold(d nvml.Device) fleet.Hold {
+	if !has("nvmlDeviceGetGpuFabricInfo") {
+		return fleet.Hold{}
+	}
+	fabric, ret := d.GetGpuFabricInfo()
+	status := nvml.Return(fabric.Status)
+	switch {
+	case ret != nvml.SUCCESS, fabric.State == nvml.GPU_FABRIC_STATE_NOT_SUPPORTED:
+		return fleet.Hold{}
+	case fabric.State != nvml.GPU_FABRIC_STATE_COMPLETED:
+		return fleet.Hold{Reason: "waiting for the NVLink fabric (check that nvidia-fabricmanager is running)", Passing: true}
+	case status != nvml.SUCCESS && status != nvml.ERROR_NOT_SUPPORTED:
+		return fleet.Hold{Reason: fmt.Sprintf("shut out of the NVLink fabric (%s; see the log of nvidia-fabricmanager)", describe(status))}
+	}
+	return fleet.Hold{}
+}

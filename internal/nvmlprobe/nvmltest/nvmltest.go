@@ -1,0 +1,130 @@
+// Package nvmltest builds a stand-in for the NVIDIA driver's library, so that tests
+// run the real go-nvml binding on a machine without a GPU.
+//
+// Give the process under test LD_LIBRARY_PATH set to the folder from [Build], and
+// FAKE_NVML set to the file from [Node.Write]. Each probe reads that file afresh,
+// so a test changes the hardware under a running daemon by writing it again.
+package nvmltest
+
+import (
+	"bytes"
+	"cmp"
+	_ "embed"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/renameio/v2"
+)
+
+//go:embed lib/fake.c
+var source string
+
+// Build compiles libnvidia-ml.so.1 and returns its folder. The library lacks the
+// functions named in without, as an older driver's does.
+func Build(t testing.TB, without ...string) (dir string) {
+	t.Helper()
+	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/NVIDIA/go-nvml").Output()
+	if err != nil {
+		t.Fatalf("cannot find go-nvml's header: %v", err)
+	}
+	include := filepath.Join(strings.TrimSpace(string(module)), "pkg", "nvml")
+
+	dir = t.TempDir()
+	argv := strings.Fields(cmp.Or(os.Getenv("CC"), "cc"))
+	argv = append(argv, "-shared", "-fPIC", "-I", include, "-o", filepath.Join(dir, "libnvidia-ml.so.1"), "-x", "c", "-")
+	for _, symbol := range without {
+		argv = append(argv, "-D"+symbol+"=absent_"+symbol)
+	}
+	compile := exec.Command(argv[0], argv[1:]...)
+	compile.Stdin = strings.NewReader(source)
+	if out, err := compile.CombinedOutput(); err != nil {
+		t.Fatalf("cannot compile the fake NVML library: %v\n%s", err, out)
+	}
+	return dir
+}
+
+// Codes for Node.InitCode, as in nvml.h.
+const (
+	NoPermission    = 4
+	DriverNotLoaded = 9
+	NoLibrary       = 12
+	VersionMismatch = 18
+)
+
+// A Node is the hardware that the library reports. The first half of its cards are
+// on NUMA node 0 and the rest on node 1; cards 0 and 1 share a PCIe switch, and so on.
+type Node struct {
+	GPUs      int
+	MemoryMiB int          // of each card; zero for 80 GiB
+	NVSwitch  bool         // NV18 between all cards
+	Bridges   [][2]int     // or NV12 within these pairs
+	Cards     map[int]Card // how single cards differ, by index
+
+	Driver        string // empty for 580.95.05
+	CUDA          int    // as NVML gives it; zero for 13000, which is 13.0
+	InitCode      int    // what nvmlInit returns
+	Hang          bool   // nvmlInit blocks until a Node without Hang is written
+	FabricPending bool   // the NVLink fabric's state is "in progress"
+	Unified       bool   // the cards use the host's memory
+}
+
+// A Card is what sets one GPU apart. The zero Card is healthy and idle.
+type Card struct {
+	Name      string // empty for "Fake GPU"
+	MemoryMiB int    // zero for the node's
+	UsedMiB   int
+
+	PID          int    // of the process that holds UsedMiB; zero for none
+	Process      string // its title
+	GraphicsOnly bool   // it is missing from the compute processes, like a display server
+
+	Lost, Forbidden bool // the driver gives no handle
+	MIG             bool
+	Prohibited      bool // its compute mode
+	NoP2P           bool // its NVLinks are up, but reach no peer
+	MemoryCode      int  // what asking for its memory returns
+	FabricCode      int  // how joining an NVSwitch fabric ended
+}
+
+// UUID returns the UUID of the card with the given index.
+func UUID(index int) string { return fmt.Sprintf("GPU-%08x-0000-0000-0000-000000000000", index) }
+
+// Write replaces the file at path in one step, so that no probe sees half of it.
+func (n Node) Write(t testing.TB, path string) {
+	t.Helper()
+	var file bytes.Buffer
+	put := func(prefix string, knobs map[string]any) {
+		for key, value := range knobs {
+			switch value {
+			case 0, "", false:
+			case true:
+				fmt.Fprintf(&file, "%s%s=1\n", prefix, key)
+			default:
+				fmt.Fprintf(&file, "%s%s=%v\n", prefix, key, value)
+			}
+		}
+	}
+
+	put("", map[string]any{
+		"gpus": n.GPUs, "memory_mib": n.MemoryMiB, "nvswitch": n.NVSwitch, "driver": n.Driver, "cuda": n.CUDA,
+		"init": n.InitCode, "hang": n.Hang, "fabric_pending": n.FabricPending, "unified": n.Unified,
+	})
+	for _, pair := range n.Bridges {
+		fmt.Fprintf(&file, "gpu%[1]d.bridge=%[2]d\ngpu%[2]d.bridge=%[1]d\n", pair[0], pair[1])
+	}
+	for index, c := range n.Cards {
+		put(fmt.Sprintf("gpu%d.", index), map[string]any{
+			"name": c.Name, "memory_mib": c.MemoryMiB, "used_mib": c.UsedMiB,
+			"pid": c.PID, "process": c.Process, "graphics_only": c.GraphicsOnly,
+			"lost": c.Lost, "forbidden": c.Forbidden, "mig": c.MIG, "prohibited": c.Prohibited,
+			"no_p2p": c.NoP2P, "memory_code": c.MemoryCode, "fabric_code": c.FabricCode,
+		})
+	}
+	if err := renameio.WriteFile(path, file.Bytes(), 0o644); err != nil {
+		t.Fatal(err)
+	}
+}
