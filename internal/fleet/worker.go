@@ -35,6 +35,10 @@ type Placement struct {
 	// to keep to. Zero leaves that to the operator's flag or the engine's default.
 	Memory float64 `json:"memory_share,omitempty"`
 
+	// Others is how many bytes other programs used on each of Devices when the worker
+	// was placed, or nil if none did. Afterwards their use cannot be told from ours.
+	Others []int64 `json:"others_bytes,omitempty"`
+
 	Why string `json:"why"` // for the operator: what made this the best group
 }
 
