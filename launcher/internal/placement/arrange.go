@@ -1,0 +1,99 @@
+package placement
+
+import (
+	"slices"
+
+	"launcherd/internal/fleet"
+)
+
+// arrange places the queue. Owners go first and all together, so that the best
+// assignment of the whole host is found; guests then move in one by one.
+func (n *node) arrange(queue []ticket) {
+	claims := func(t ticket) bool { return !t.guest() || t.promoted }
+	n.assign(n.open(queue, claims))
+	for _, t := range n.open(queue, ticket.guest) {
+		n.assign([]ticket{t})
+	}
+	if slices.ContainsFunc(queue, func(t ticket) bool { return t.promoted }) {
+		// An owner may still take the rest of a card that a guest has claimed.
+		n.assign(n.open(queue, func(t ticket) bool { return !t.guest() }))
+	}
+}
+
+// open returns the tickets that pass the test and have no worker yet.
+func (n *node) open(queue []ticket, test func(ticket) bool) []ticket {
+	return slices.DeleteFunc(slices.Clone(queue), func(t ticket) bool {
+		return !test(t) || t.turn < n.placed(t.demand)
+	})
+}
+
+// promote marks the first guest that may have lost its place to a claim, and reports whether there was one.
+func (n *node) promote(demands []*demand) bool {
+	var claimed set
+	for _, w := range n.workers {
+		if !w.guest || w.demand.promoted {
+			claimed |= n.measure(w.ranks).cards
+		}
+	}
+	for _, d := range demands {
+		if d.guest() && !d.promoted && d.flaw == "" && n.placed(d) < len(d.replicas) && d.scope&claimed != 0 {
+			d.promoted = true
+			return true
+		}
+	}
+	return false
+}
+
+// assign gives disjoint groups to as many tickets as it can, in their order.
+func (n *node) assign(tickets []ticket) {
+	var cards set
+	for _, t := range tickets {
+		cards |= n.usable(t)
+	}
+	clearing := n.all().where(func(i int) bool { return n.cards[i].clearing() })
+	s := n.newSearch(cards, n.idle())
+
+	var admitted []*worker
+	full := map[*demand]bool{} // what was refused once would be refused again
+	for _, t := range tickets {
+		if full[t.demand] {
+			continue
+		}
+		r := n.request(t)
+		now := r
+		now.allowed &^= clearing
+		switch {
+		case s.add(now):
+			admitted = append(admitted, &worker{demand: t.demand})
+		case now != r && s.add(r):
+			admitted = append(admitted, &worker{demand: t.demand, waiting: true})
+		default:
+			full[t.demand] = true
+			n.setAside(t)
+		}
+	}
+	for i, cards := range s.groups() {
+		n.settle(admitted[i], cards)
+	}
+}
+
+// setAside keeps unpinned owners off the cards of a pinned one that was refused.
+// Workers are never moved, so it would otherwise lose them for good.
+func (n *node) setAside(t ticket) {
+	if t.pinned() && !t.extra() && !t.guest() {
+		for i := range t.scope.all() {
+			n.cards[i].setAside = t.demand
+		}
+	}
+}
+
+func (n *node) settle(w *worker, cards set) {
+	d := w.demand
+	w.id = fleet.WorkerID{Model: d.Name, Replica: d.replicas[n.placed(d)]}
+	w.guest, w.share = d.guest(), n.fixedShare(d, &n.cards[cards.first()])
+	if w.ranks = d.named; !d.ordered() {
+		w.ranks = n.rankOrder(cards, d.tensor)
+	}
+	n.workers = append(n.workers, w)
+	n.moveIn(w)
+}
