@@ -1,0 +1,113 @@
+package config
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"launcherd/internal/fleet"
+	"launcherd/internal/paths"
+)
+
+// A node is a Config in the making.
+type node struct {
+	Config
+	report *report
+
+	listen value // for errors that other keys reveal
+	open   bool  // gateway.auth is "none"
+
+	// Models and runtimes are read once all the files are, since they may refer across them.
+	runtimeTables, modelTables []value
+	runtimes                   map[string]*runtime
+	incomplete                 bool // a file could not be read, so a name may be missing for that reason alone
+}
+
+// newNode returns the defaults for the main file at path.
+func newNode(path string) (*node, error) {
+	if path != "" {
+		var err error
+		if path, err = filepath.Abs(path); err != nil {
+			return nil, fmt.Errorf("cannot find the configuration: %w", err)
+		}
+	}
+	n := &node{report: &report{main: path}, runtimes: map[string]*runtime{}}
+	n.Config = Config{
+		Path:     path,
+		StateDir: paths.UserState(),
+		Gateway:  Gateway{Listen: []fleet.Address{{Network: "tcp", Addr: "127.0.0.1:8000"}}, MaxBody: 64 << 20},
+		Metrics:  Metrics{Host: "127.0.0.1", FirstPort: 18081},
+		tables:   map[string]Problem{},
+	}
+	if path == paths.SystemConfig {
+		n.StateDir, n.ControlSocket = paths.SystemState, paths.SystemSocket
+	}
+	return n, nil
+}
+
+func (n *node) readFiles() {
+	files, err := filesOf(n.Path)
+	if err != nil {
+		n.report.add(unreadable(filepath.Join(filepath.Dir(n.Path), "conf.d"), err))
+		n.incomplete = true
+	}
+	given := map[string]value{}
+	for _, file := range files {
+		text, err := readText(file)
+		if err != nil {
+			n.report.add(unreadable(file, err))
+			n.incomplete = true
+			continue
+		}
+		top, ok := parse(file, text, n.report)
+		n.incomplete = n.incomplete || !ok
+		nodeKeys.walk(top, "", func(key string, v value) {
+			if key == modelKeys.table || key == runtimeKeys.table || !repeats(given, v) {
+				nodeKeys.readers[key](n, v)
+			}
+		})
+	}
+	repeated := func(table value) bool { return repeats(given, table) }
+	n.runtimeTables = slices.DeleteFunc(n.runtimeTables, repeated)
+	n.modelTables = slices.DeleteFunc(n.modelTables, repeated)
+}
+
+// repeats reports a value that an earlier file has given. No file overrides another.
+func repeats(given map[string]value, v value) bool {
+	first, ok := given[v.name()]
+	if ok {
+		v.errorf("%s is already given %s: keep one of the two", v.name(), first.place())
+	} else {
+		given[v.name()] = v
+	}
+	return ok
+}
+
+func (n *node) placeSocket() {
+	if n.ControlSocket == "" {
+		n.ControlSocket = filepath.Join(n.StateDir, "control.sock")
+	}
+}
+
+// finish reads the models and makes the checks that span keys.
+func (n *node) finish() (*Config, error) {
+	n.placeSocket()
+	n.checkListeners()
+	if len(n.modelTables) > maxModels {
+		n.modelTables[maxModels].errorf("there are %d models, and the limit is %d: remove some", len(n.modelTables), maxModels)
+		n.modelTables = n.modelTables[:maxModels]
+	}
+	served := servedNames{}
+	for _, table := range n.modelTables {
+		m := n.readModel(table)
+		served.claim(m)
+		n.Models = append(n.Models, m.Model)
+		n.tables[m.Name] = table.problem("")
+	}
+	if err := n.report.err(); err != nil {
+		return nil, err
+	}
+	config := n.Config // a copy, so that the files' text is not kept alive
+	config.Warnings = n.report.sorted(n.report.warnings)
+	return &config, nil
+}

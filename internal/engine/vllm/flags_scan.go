@@ -1,0 +1,80 @@
+package vllm
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A writtenFlag is one flag with the words that follow it.
+type writtenFlag struct {
+	name   string // the long spelling, if launcherd knows the flag
+	values []string
+	words  []string // as written
+}
+
+var (
+	// As for argparse, a negative number is a value.
+	flagWord = regexp.MustCompile(`^--?[A-Za-z]`)
+
+	flagJoinedToValue = regexp.MustCompile(`^(--?[\w.-]+)\s`)
+)
+
+// scanFlags groups words into flags. It needs no list of vLLM's flags, since a
+// flag's values are whatever stands between it and the next.
+func scanFlags(words []string) (flags []writtenFlag, errs []error) {
+	for len(words) > 0 {
+		n := 1
+		for n < len(words) && !flagWord.MatchString(words[n]) && words[n] != "--" {
+			n++
+		}
+		group := words[:n:n]
+		words = words[n:]
+
+		switch joined := flagJoinedToValue.FindStringSubmatch(group[0]); {
+		case joined != nil:
+			errs = append(errs, fmt.Errorf("%s and its value are one word: make them two, or join them with =", joined[1]))
+		case group[0] == "--":
+			errs = append(errs, errors.New("a lone -- would hide the flags after it from vLLM: remove it"))
+		case !flagWord.MatchString(group[0]):
+			errs = append(errs, errors.New("the first word is not a flag: leave out the command and the model, and begin with a flag"))
+		default:
+			flags = append(flags, spellFlag(group))
+		}
+	}
+	return flags, errs
+}
+
+func spellFlag(words []string) writtenFlag {
+	f := writtenFlag{values: words[1:], words: words}
+	name, value, joined := strings.Cut(words[0], "=")
+	if !joined && len(name) > 2 && strings.HasPrefix(name, "-q") { // a one-letter flag may touch its value
+		name, value, joined = "-q", name[2:], true
+	}
+	if joined {
+		f.values = slices.Concat([]string{value}, f.values)
+	}
+	name, _, _ = strings.Cut(name, ".") // --speculative-config.method sets one key of its JSON
+	f.name = longFlagName(strings.ReplaceAll(name, "_", "-"))
+	return f
+}
+
+// longFlagName resolves aliases and abbreviations. The start of exactly one
+// known flag is safe to take for it: if it also starts a flag that is not
+// known here, vLLM refuses it as ambiguous.
+func longFlagName(name string) string {
+	spellings := slices.AppendSeq(slices.Collect(maps.Keys(flagReaders)), maps.Keys(flagAliases))
+	if !slices.Contains(spellings, name) {
+		begun := slices.DeleteFunc(spellings, func(s string) bool { return !strings.HasPrefix(s, name) })
+		if len(begun) == 1 {
+			name = begun[0]
+		}
+	}
+	if long, ok := flagAliases[name]; ok {
+		return long
+	}
+	return name
+}
