@@ -1,0 +1,83 @@
+package fleet
+
+import "time"
+
+// A Phase is where a worker is in its life.
+type Phase string
+
+// The phases, in their usual order. A failed worker starts again, or is given up on.
+const (
+	Waiting  Phase = "waiting"
+	Starting Phase = "starting"
+	Ready    Phase = "ready"
+	Draining Phase = "draining"
+	Stopping Phase = "stopping"
+	Failed   Phase = "failed"
+)
+
+// Phases lists every Phase.
+var Phases = []Phase{Waiting, Starting, Ready, Draining, Stopping, Failed}
+
+// Alive reports whether a worker in this phase has processes.
+func (p Phase) Alive() bool { return p != Waiting && p != Failed }
+
+// State is all that the launcher knows at one moment. It is never changed once published.
+type State struct {
+	Hardware Hardware
+	Models   []ModelState
+}
+
+// Hardware is the last inventory and how far it can be trusted.
+type Hardware struct {
+	Inventory
+	ReadAt time.Time `json:"read_at,omitzero"`
+	Stale  bool      `json:"stale,omitempty"` // the last probe failed
+	Error  string    `json:"error,omitempty"` // why
+}
+
+// ModelState is one model and its workers.
+type ModelState struct {
+	Model    Model // only the name, for one that has left the configuration
+	Stopped  bool
+	Routes   Routes
+	Workers  []WorkerState
+	Warnings []string
+}
+
+// WorkerState is one replica, placed or not.
+type WorkerState struct {
+	Attempt     Attempt
+	Phase       Phase
+	Detail      string // the step of a start-up, or what the worker waits for
+	Since       time.Time
+	Devices     []int
+	PID         int
+	MetricsPort int
+	Restarts    int
+	Replacing   bool // it is to be restarted, and its turn has not come or its engine has not ended
+	Blocked     bool // it waits for something that will not happen unaided
+
+	FailedStarts int        // in a row
+	Failure      *Diagnosis // why the last attempt ended, until another is ready
+	RetryAt      time.Time  // zero if there will be no retry
+}
+
+// A Command is how an engine is started.
+type Command struct {
+	Argv []string `json:"argv"`
+	Env  Env      `json:"env"` // on top of the daemon's own
+	Dir  string   `json:"dir"`
+}
+
+// An Event is something that happened to the node, worded for its operator.
+type Event struct {
+	Time     time.Time `json:"time"`
+	Kind     string    `json:"kind"`
+	Model    string    `json:"model,omitempty"`
+	Worker   string    `json:"worker,omitempty"`
+	Attempt  int       `json:"attempt,omitempty"`
+	Message  string    `json:"message"`
+	Line     string    `json:"line,omitempty"`     // the engine's own words
+	Requests []Request `json:"requests,omitempty"` // in flight at a crash
+	Trouble  bool      `json:"trouble,omitempty"`
+}

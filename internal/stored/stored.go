@@ -1,0 +1,49 @@
+// Package stored reads and writes the daemon's small JSON files. Each carries
+// the version of its format and is replaced atomically.
+package stored
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+)
+
+// Mode lets the owner's group read a stored file, as it may read logs.
+const Mode = 0o640
+
+type envelope[T any] struct {
+	Version int `json:"version"`
+	Data    T   `json:"data"`
+}
+
+// Write replaces the file at path.
+func Write[T any](path string, version int, data T) error {
+	text, err := json.MarshalIndent(envelope[T]{version, data}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(path, append(text, '\n'), Mode, renameio.WithTempDir(filepath.Dir(path)))
+}
+
+// Read reads a file that Write made with the given version.
+func Read[T any](path string, version int) (T, error) {
+	var data T
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return data, err
+	}
+	var file envelope[json.RawMessage]
+	if err = json.Unmarshal(text, &file); err == nil {
+		if file.Version != version {
+			return data, fmt.Errorf("%s has format version %d, and this release reads version %d", path, file.Version, version)
+		}
+		err = json.Unmarshal(file.Data, &data)
+	}
+	if err != nil {
+		return data, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return data, nil
+}

@@ -1,0 +1,117 @@
+// Package proctree looks at a worker's processes through /proc.
+package proctree
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// A Tree is a set of processes at one moment.
+type Tree []procfs.ProcStat
+
+// family returns every process that can be seen, by parent.
+func family() map[int]Tree {
+	procs, _ := procfs.AllProcs() // without /proc there is nothing to see
+	children := map[int]Tree{}
+	for _, p := range procs {
+		if stat, err := p.Stat(); err == nil {
+			children[stat.PPID] = append(children[stat.PPID], stat)
+		}
+	}
+	return children
+}
+
+// Children returns the processes whose parent is pid.
+func Children(pid int) Tree { return family()[pid] }
+
+// Below returns all descendants of pid.
+func Below(pid int) Tree {
+	children := family()
+	tree := children[pid]
+	for i := 0; i < len(tree); i++ {
+		tree = append(tree, children[tree[i].PID]...)
+		delete(children, tree[i].PID) // the listing is not atomic, so it could hold a cycle
+	}
+	return tree
+}
+
+// Work is a running total of what processes have done.
+type Work struct {
+	CPU   time.Duration
+	Bytes uint64 // read, written or brought into memory
+}
+
+// Work adds up what the tree's processes, and the children that they have reaped, have done so far.
+func (t Tree) Work() Work {
+	const tick = 10 * time.Millisecond
+	var w Work
+	for _, stat := range t {
+		w.CPU += time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
+		w.Bytes += uint64(stat.ResidentMemory())
+		if p, err := procfs.NewProc(stat.PID); err == nil {
+			io, _ := p.IO() // zero where the kernel keeps no such account
+			w.Bytes += io.RChar + io.WChar + io.ReadBytes
+		}
+	}
+	return w
+}
+
+// Owns reports whether the tree's processes have every one of the sockets open.
+func (t Tree) Owns(inodes []uint64) bool {
+	var open []string
+	for _, stat := range t {
+		if p, err := procfs.NewProc(stat.PID); err == nil {
+			targets, _ := p.FileDescriptorTargets() // it may have just ended
+			open = append(open, targets...)
+		}
+	}
+	return !slices.ContainsFunc(inodes, func(inode uint64) bool {
+		return !slices.Contains(open, "socket:["+strconv.FormatUint(inode, 10)+"]")
+	})
+}
+
+// Listeners returns the inodes of the sockets that listen on a TCP port.
+func Listeners(port int) []uint64 {
+	const listening = 0x0a
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil
+	}
+	v4, _ := fs.NetTCP() //nolint:staticcheck // netlink would be quicker, but this runs only while a TCP worker starts
+	v6, _ := fs.NetTCP6() //nolint:staticcheck // as above; the file is absent without IPv6
+	var inodes []uint64
+	for _, s := range append(v4, v6...) {
+		if s.St == listening && s.LocalPort == uint64(port) {
+			inodes = append(inodes, s.Inode)
+		}
+	}
+	return inodes
+}
+
+// KillMarked kills the processes whose environment holds mark, a NAME=VALUE
+// entry, and returns how many there were.
+func KillMarked(mark string) int {
+	marked := func(p procfs.Proc) bool {
+		env, _ := p.Environ() // another user's is not ours
+		return slices.Contains(env, mark)
+	}
+	procs, _ := procfs.AllProcs()
+	killed := 0
+	for _, p := range procs {
+		if !marked(p) {
+			continue
+		}
+		// A handle pins the process, so a second look rules out a number that has been reused.
+		if handle, err := os.FindProcess(p.PID); err == nil {
+			if marked(p) && handle.Kill() == nil {
+				killed++
+			}
+			_ = handle.Release()
+		}
+	}
+	return killed
+}

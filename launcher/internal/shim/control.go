@@ -1,0 +1,115 @@
+package shim
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"launcherd/internal/fleet"
+	"launcherd/launcher/internal/proctree"
+	"launcherd/launcher/internal/record"
+)
+
+// This file is the daemon's side of a shim.
+
+// markName is the variable by which a worker's processes are known once their shim is dead.
+const markName = "LAUNCHERD_WORKER"
+
+// Mark returns the variable that marks the processes of the worker whose records are in dir.
+func Mark(dir string) fleet.Env { return fleet.Env{markName: {Text: dir}} }
+
+// Spawn starts a shim for the record, as `launcherd shim DIR`, and returns once
+// the engine runs, with env as its whole environment. The engine of a tethered
+// shim dies with this process.
+func Spawn(launcherd string, r record.Record, env fleet.Env, tethered bool) error {
+	lock, err := r.Lock()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	cmd := &exec.Cmd{
+		Path:        launcherd,
+		Args:        []string{"launcherd", "shim", r.Dir},
+		Env:         []string{"GOMAXPROCS=1"},
+		Dir:         "/",
+		ExtraFiles:  []*os.File{lock},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	tether, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	report, err := cmd.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	o := orders{Tethered: tethered}
+	for name, value := range env {
+		o.Env = append(o.Env, name+"="+value.Text)
+		if value.Secret {
+			o.Secrets = append(o.Secrets, value.Text)
+		}
+	}
+	sendErr := json.NewEncoder(tether).Encode(o)
+	complaint, readErr := io.ReadAll(report)
+	go cmd.Wait() //nolint:errcheck // this only reaps the shim and holds the tether until then: the record tells how it ended
+	if len(complaint) > 0 {
+		return errors.New(strings.TrimSpace(string(complaint)))
+	}
+	return cmp.Or(sendErr, readErr)
+}
+
+// AwaitPIDs returns the record's processes as soon as the shim has written them.
+func AwaitPIDs(r record.Record) (record.PIDs, error) {
+	for deadline := time.Now().Add(Grace); ; time.Sleep(10 * time.Millisecond) {
+		if pids, err := r.PIDs(); err == nil || !r.Running() || time.Now().After(deadline) {
+			return pids, err
+		}
+	}
+}
+
+// Stop asks the record's shim, if it lives, to end its engine.
+func Stop(r record.Record) {
+	pids, err := AwaitPIDs(r)
+	if err != nil {
+		proctree.KillMarked(markOf(r)) // the shim follows its engine
+		return
+	}
+	shim, err := os.FindProcess(pids.Shim)
+	if err != nil {
+		return
+	}
+	defer shim.Release() //nolint:errcheck // it cannot fail on Linux
+	// The handle pins a process, and the lock proves that it is still the shim.
+	if r.Running() {
+		_ = shim.Signal(syscall.SIGTERM)
+	}
+}
+
+// Wait returns once none of the record's processes is left. ok is false if the
+// shim was killed before it could say how the engine ended.
+func Wait(r record.Record) (exit fleet.Exit, ok bool) {
+	for r.Wait() != nil {
+		time.Sleep(time.Second) // out of descriptors, say: that does not mean that it has ended
+	}
+	exit, err := r.Exit()
+	if err == nil {
+		return exit, true
+	}
+	for pause := 10 * time.Millisecond; proctree.KillMarked(markOf(r)) > 0; pause = min(2*pause, time.Second) {
+		time.Sleep(pause)
+	}
+	return fleet.Exit{}, false
+}
+
+func markOf(r record.Record) string { return markName + "=" + filepath.Dir(r.Dir) }

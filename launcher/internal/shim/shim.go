@@ -1,0 +1,165 @@
+// Package shim is the small process that stands between the daemon and each
+// engine. It copies the engine's output to a log, and when the engine ends it
+// kills whatever that left behind and records how it ended. It needs nothing
+// from the daemon, so an engine outlives a daemon that crashes.
+//
+// No upgrade reaches a running shim. It has no listener and no settings, and
+// should stay that way.
+package shim
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"launcherd/internal/fleet"
+	"launcherd/launcher/internal/proctree"
+	"launcherd/launcher/internal/record"
+)
+
+// Grace is how long an engine has to end after SIGTERM before it is killed.
+const Grace = 10 * time.Second
+
+// lockFD is the descriptor on which the shim inherits its record's lock.
+const lockFD = 3
+
+// orders is what the daemon writes to the shim's standard input, which keeps
+// secrets off the disk and the engine's variables away from the shim itself.
+type orders struct {
+	Env      []string
+	Secrets  []string
+	Tethered bool // the end of standard input means that the daemon has died, and the engine must too
+}
+
+// Run is the shim's whole life. It reports an engine that cannot be started on
+// standard output, and closes that once the engine runs.
+func Run(dir string) error {
+	runtime.LockOSThread() // the engine's death signal is tied to the thread that starts it
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE) // unlike Ignore, this is not inherited
+
+	r := record.Record{Dir: dir}
+	oomKills := countOOMKills()
+	engine, logged, err := start(r)
+	if err != nil {
+		fmt.Println(err)
+		return err
+	}
+	os.Stdout.Close()
+	go func() {
+		<-stop
+		// Only the top process is asked: signalling its group would break its own shutdown.
+		_ = engine.Signal(syscall.SIGTERM)
+		time.AfterFunc(Grace, func() { _ = engine.Kill() })
+	}()
+
+	status := reapUntil(engine.Pid)
+	killTree()
+	select {
+	case <-logged:
+	case <-time.After(time.Second): // the pipe has been passed to a process outside the tree
+	}
+	exit := fleet.Exit{At: time.Now(), Code: status.ExitStatus(), OOMKills: max(0, countOOMKills()-oomKills)}
+	if status.Signaled() {
+		exit.Code, exit.Signal = 0, int(status.Signal())
+	}
+	return r.WriteExit(exit)
+}
+
+// start starts the engine. logged is closed once all of its output is in the log.
+func start(r record.Record) (engine *os.Process, logged <-chan struct{}, err error) {
+	var o orders
+	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
+		return nil, nil, fmt.Errorf("only launcherd may start a shim: %w", err)
+	}
+	spec, err := r.Spec()
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := prepare(); err != nil {
+		return nil, nil, err
+	}
+	output, pipe, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer pipe.Close()
+	cmd := exec.Command(spec.Argv[0], spec.Argv[1:]...)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = spec.Dir, o.Env, pipe, pipe
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	if err := cmd.Start(); err != nil {
+		return nil, nil, err
+	}
+	if err := r.WritePIDs(record.PIDs{Shim: os.Getpid(), Engine: cmd.Process.Pid}); err != nil {
+		killTree()
+		return nil, nil, err
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		log := newRedactor(r.OpenLog(record.LogLimit), o.Secrets)
+		_, _ = io.Copy(log, output) // the log takes everything, and a failed read is the pipe's end
+		log.Flush()
+	}()
+	if o.Tethered {
+		go func() {
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			_ = cmd.Process.Kill()
+		}()
+	}
+	return cmd.Process, done, nil
+}
+
+// prepare sets up what the engine inherits.
+func prepare() error {
+	_ = os.WriteFile("/proc/self/comm", []byte("launcherd-shim"), 0) // only a courtesy to ps
+	syscall.CloseOnExec(lockFD)
+	// Orphans come to us and not to init, even those that start a session of their own.
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("cannot become a subreaper: %w", err)
+	}
+	// Go gives children the limit that it started with, unless it is set explicitly.
+	var files syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
+		return err
+	}
+	files.Cur = min(files.Max, 1<<20)
+	return syscall.Setrlimit(syscall.RLIMIT_NOFILE, &files)
+}
+
+// reapUntil reaps children, adopted ones too, until the given one has ended.
+func reapUntil(pid int) syscall.WaitStatus {
+	for {
+		var status syscall.WaitStatus
+		if ended, err := syscall.Wait4(-1, &status, 0, nil); ended == pid || err == syscall.ECHILD {
+			return status
+		}
+	}
+}
+
+// killTree kills a generation at a time, as each falls to us, until none is
+// left. A child's number cannot be reused before we reap it, so no stranger is hit.
+func killTree() {
+	for pause := time.Millisecond; ; {
+		switch ended, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); {
+		case err == syscall.ECHILD:
+			return
+		case ended > 0:
+			continue
+		}
+		for _, child := range proctree.Children(os.Getpid()) {
+			_ = syscall.Kill(child.PID, syscall.SIGKILL)
+		}
+		time.Sleep(pause)
+		pause = min(2*pause, time.Second) // one that is stuck in the driver may take for ever
+	}
+}
