@@ -1,0 +1,200 @@
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"launcherd/internal/sim"
+)
+
+const maxBody = 256 << 20
+
+// A call is one request to a route, and its reply so far.
+type call struct {
+	*api
+	route route
+	w     http.ResponseWriter
+	r     *http.Request
+
+	body    gjson.Result
+	cues    faults
+	id      string
+	served  string // the model's name in the reply
+	created int64
+	prompt  string
+
+	limit, made int // output tokens
+	events      int // sent on a stream
+}
+
+var cuePattern = regexp.MustCompile(`\[\[sim:([^\]]*)\]\]`)
+
+// handle answers the request, or returns an error while none of the reply has
+// been written.
+func (c *call) handle() *apiError {
+	raw, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, maxBody))
+	if err != nil {
+		return badRequest(nil, "cannot read a body of at most %d bytes: %v", maxBody, err)
+	}
+	if err := c.recorder.request(c.r, raw); err != nil {
+		return &apiError{"cannot record the request: " + err.Error(), "InternalServerError", nil, 500}
+	}
+	if c.engine.isDead() {
+		return engineDied
+	}
+	if e := c.parse(raw); e != nil {
+		return e
+	}
+	id := c.r.Header.Get("X-Request-Id")
+	if id != "" {
+		if _, taken := c.ids.LoadOrStore(id, nil); taken {
+			return badRequest(nil, "Request id %s already running.", id)
+		}
+		defer c.ids.Delete(id)
+	}
+	c.id, c.created = c.route.id+cmp.Or(id, randomID()), time.Now().Unix()
+	c.obeyCues()
+	return c.route.answer(c)
+}
+
+func randomID() string { return fmt.Sprintf("%016x", rand.Uint64()) }
+
+func (c *call) parse(raw []byte) *apiError {
+	for _, match := range cuePattern.FindAllSubmatch(raw, -1) {
+		cue, err := parseFault(string(match[1]), cueForms)
+		if err != nil {
+			return badRequest(nil, "%v", err)
+		}
+		c.cues = append(c.cues, cue)
+	}
+	mediaType, params, _ := mime.ParseMediaType(c.r.Header.Get("Content-Type"))
+	switch {
+	case strings.HasPrefix(c.r.URL.Path, "/v1/audio/"):
+		c.body = parseForm(raw, params["boundary"])
+	case mediaType != "application/json":
+		return invalid("model_attributes_type", "body", "Input should be a valid dictionary or object to extract fields from")
+	case !json.Valid(raw):
+		return invalid("json_invalid", "body.1", "JSON decode error")
+	default:
+		c.body = gjson.ParseBytes(raw)
+	}
+	if required := c.route.input[0]; !c.body.Get(required).Exists() {
+		return invalid("missing", "body."+required, "Field required")
+	}
+	for _, field := range slices.Backward(c.route.input) {
+		c.prompt += textOf(c.body.Get(field))
+	}
+
+	c.served = c.names[0]
+	name := c.body.Get("model").String()
+	if slices.ContainsFunc(c.adapters, func(a adapter) bool { return a.Name == name }) {
+		c.served = name
+	} else if name != "" && !slices.Contains(c.names, name) {
+		return &apiError{fmt.Sprintf("The model `%s` does not exist. Valid aliases: %s.", name, strings.Join(c.names, ", ")), "NotFoundError", "model", 404}
+	}
+	return nil
+}
+
+// parseForm turns the readable fields of a multipart form into a JSON object. A
+// file stands as its name.
+func parseForm(raw []byte, boundary string) gjson.Result {
+	fields := map[string]string{}
+	form := multipart.NewReader(bytes.NewReader(raw), boundary)
+	for part, err := form.NextPart(); err == nil; part, err = form.NextPart() {
+		if value, err := io.ReadAll(part); err == nil {
+			fields[part.FormName()] = cmp.Or(part.FileName(), string(value))
+		}
+	}
+	return gjson.Parse(js(fields))
+}
+
+// obeyCues carries out the cues that act before the request reaches the engine.
+func (c *call) obeyCues() {
+	for _, cue := range c.cues {
+		switch cue.name {
+		case "hold":
+			if awaitFile(c.r.Context(), cue.arg) != nil {
+				panic(http.ErrAbortHandler) // the client has left
+			}
+		case "exit0":
+			os.Exit(0)
+		case "crash":
+			crash()
+		case "freeze":
+			c.engine.freeze()
+		case "core-dies":
+			c.engine.kill()
+		}
+	}
+}
+
+func crash() {
+	_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	select {}
+}
+
+// run puts the prompt through the engine for c.limit tokens. It calls admitted
+// once the request can no longer be refused, and step as tokens are made.
+func (c *call) run(admitted func(), step func(n int)) *apiError {
+	if e := c.checkLength(); e != nil {
+		return e
+	}
+	defer c.open.Add(-1)
+	if open := c.open.Add(1); c.maxQueued > 0 && open > int64(c.maxQueued) {
+		c.rejected.Add(1)
+		return queueFull
+	}
+	steps, abort := c.engine.submit(&sim.Request{
+		Prompt: tokensIn(c.prompt), Output: c.limit,
+		Blocks: blockHashes(c.served+c.body.Get("cache_salt").Raw, c.prompt),
+	})
+	defer abort()
+	admitted()
+	for c.made < c.limit {
+		select {
+		case n := <-steps:
+			c.made += int(n)
+			step(int(n))
+		case <-c.engine.dead:
+			return engineDied
+		case <-c.r.Context().Done():
+			panic(http.ErrAbortHandler)
+		}
+	}
+	return nil
+}
+
+func (c *call) checkLength() *apiError {
+	const tooLong = "This model's maximum context length is %d tokens. However, "
+	switch n := tokensIn(c.prompt); {
+	case c.limit < 1:
+		return badRequest("max_tokens", "max_tokens must be at least 1, got %d. (parameter=max_tokens, value=%[1]d)", c.limit)
+	case c.limit > c.maxModelLen:
+		return badRequest("max_tokens", "max_tokens=%d cannot be greater than max_model_len=%d. Please request fewer output tokens. "+
+			"(parameter=max_tokens, value=%[1]d)", c.limit, c.maxModelLen)
+	case n+c.limit > c.maxModelLen:
+		return badRequest("input_tokens", tooLong+"you requested %d output tokens and your prompt contains %d input tokens. "+
+			"Please reduce the length of the input prompt. (parameter=input_tokens, value=%[3]d)", c.maxModelLen, c.limit, n)
+	}
+	return nil
+}
+
+func (c *call) reply(format string, args ...any) *apiError {
+	writeJSON(c.w, http.StatusOK, fmt.Sprintf(format, args...))
+	return nil
+}
