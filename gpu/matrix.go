@@ -12,8 +12,8 @@ import (
 )
 
 var (
-	// Colour codes, which often lose their escape byte in pasting, and Markdown's bars.
-	decoration = regexp.MustCompile(`(\x1b|\^\[)?\[[0-9;]*m|\|`)
+	// Colour codes, whose escape byte pasting often drops or mangles, and Markdown's bars.
+	decoration = regexp.MustCompile(`(\x1b|\^\[|\x{FFFD})?\[[0-9;]*m|\|`)
 
 	headerLine = regexp.MustCompile(`^GPU\d+( GPU\d+\b|.* CPU AFFINITY)`)
 	gpuLabel   = regexp.MustCompile(`^GPU(\d{1,4})$`)

@@ -1,10 +1,10 @@
 package gpu
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -17,6 +17,10 @@ const (
 	maxFileBytes = 4 << 20
 	maxDevices   = 64
 )
+
+const howToSave = `save the whole output of "nvidia-smi topo -m" or of "launcherctl devices --json"`
+
+var jsonStart = regexp.MustCompile(`^\s*\{[\s"}]`)
 
 // ReadTopology reads a saved description of a node: the table that
 // "nvidia-smi topo -m" prints, as it is or pasted among other text, or the JSON of
@@ -49,10 +53,8 @@ func parseTopology(r io.Reader) (fleet.Inventory, error) {
 		return fleet.Inventory{}, err
 	case len(text) > maxFileBytes:
 		return fleet.Inventory{}, fmt.Errorf("it is larger than %d MiB; %s", maxFileBytes>>20, howToSave)
-	case bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")):
+	case jsonStart.Match(text):
 		return parseSaved(text)
 	}
 	return parseMatrix(string(text))
 }
-
-const howToSave = `save the whole output of "nvidia-smi topo -m" or of "launcherctl devices --json"`

@@ -36,24 +36,22 @@ func onHub(ctx context.Context, m fleet.Model, s settings) (checkpoint, error) {
 	}
 
 	// Some mirrors serve files and no listings, which leaves only the size unknown.
-	listing, _ := get(ctx, endpoint+"/api/models/"+m.Source+"/revision/"+rev+"?blobs=true", token)
+	listing, _ := get(ctx, endpoint+"/api/models/"+m.Source+"/tree/"+rev, token)
 	return checkpoint{config, weightsAmong(parseListing(listing))}, nil
 }
 
-// parseListing returns the sizes of a repository's files, by name.
+// parseListing returns the sizes of the files at the top of a repository, by name.
 func parseListing(text []byte) map[string]int64 {
-	var listing struct {
-		Files []struct {
-			Name string  `json:"rfilename"`
-			Size float64 `json:"size"`
-		} `json:"siblings"`
+	var files []struct {
+		Path string  `json:"path"`
+		Size float64 `json:"size"`
 	}
-	if json.Unmarshal(text, &listing) != nil {
+	if json.Unmarshal(text, &files) != nil {
 		return nil
 	}
 	sizes := map[string]int64{}
-	for _, file := range listing.Files {
-		sizes[file.Name] = wholeBytes(file.Size)
+	for _, file := range files {
+		sizes[file.Path] = wholeBytes(file.Size)
 	}
 	return sizes
 }

@@ -21,7 +21,7 @@ func (c checkpoint) shape(flags fleet.Flags) fleet.Shape {
 		ValueBytes:  valueBytes,
 		WeightBytes: c.weightBytes(flags, valueBytes),
 		MaxLen:      c.config.maxLen(),
-		PartialKV:   c.config.windowed() || c.config.hybrid(),
+		PartialKV:   c.config.partialKV(),
 		Encoder:     c.config.encoder(),
 	}
 }
@@ -80,20 +80,16 @@ func (c config) maxLen() int {
 	return length
 }
 
-// windowed reports whether some layers attend only to recent tokens.
-func (c config) windowed() bool {
-	if c.has("layer_types") { // which hybrid goes by
-		return false
+// partialKV reports whether some layer caches less than every token.
+func (c config) partialKV() bool {
+	if c.irregular() || c.count("num_kv_shared_layers") > 0 {
+		return true
+	}
+	if kinds, ok := c["layer_types"].([]any); ok {
+		return slices.ContainsFunc(kinds, func(kind any) bool { return kind != "full_attention" && kind != "attention" })
 	}
 	window := c.count("sliding_window", "attention_chunk_size")
 	return window > 0 && c["use_sliding_window"] != false && (c.maxLen() == 0 || window < c.maxLen())
-}
-
-// hybrid reports whether some layers are of another kind than full attention with a cache of their own.
-func (c config) hybrid() bool {
-	kinds, _ := c["layer_types"].([]any)
-	return slices.ContainsFunc(kinds, func(kind any) bool { return kind != "full_attention" && kind != "attention" }) ||
-		c.count("num_kv_shared_layers") > 0 || c.irregular()
 }
 
 // irregular reports whether there are state-space, linear-attention or pruned layers.
