@@ -27,7 +27,8 @@ func (cs *casualties) add(now time.Time, a fleet.Attempt, r fleet.Request) {
 	for len(kept) >= maxCasualties || len(kept) > 0 && !kept[0].recent(now) {
 		kept = kept[1:]
 	}
-	*cs = append(kept, casualty{now, a, r})
+	kept = append(kept, casualty{now, a, r})
+	*cs = kept
 }
 
 func (cs *casualties) on(now time.Time, a fleet.Attempt) []fleet.Request {

@@ -13,8 +13,8 @@ import (
 	"launcherd/internal/fleet"
 )
 
-// A Gate admits the requests for one pool of workers. Every method that changes
-// it ends in Advance, so that between calls nobody waits who could go.
+// A Gate admits the requests for one pool of workers. Every change to it is
+// followed by Advance, so that between calls nobody waits who could go.
 type Gate struct {
 	limits fleet.Limits
 	window *window.Window
@@ -50,6 +50,7 @@ func (g *Gate) Admit(now time.Time, c *Call) {
 	}
 	if c.Refusal = g.overflow(now, c); c.Refusal == nil {
 		c.entry = g.arrived.Push(c, c.Request.Bytes, c.deadline)
+		g.Advance(now)
 	}
 }
 
