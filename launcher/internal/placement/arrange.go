@@ -27,31 +27,32 @@ func (n *node) open(queue []ticket, test func(ticket) bool) []ticket {
 	})
 }
 
-// promote marks the first guest that may have lost its place to a claim, and reports whether there was one.
-func (n *node) promote(demands []*demand) bool {
+// promote marks the guests that may have lost their place to a claim, and reports whether there were any.
+func (n *node) promote() (changed bool) {
 	var claimed set
 	for _, w := range n.workers {
 		if !w.guest || w.demand.promoted {
 			claimed |= n.measure(w.ranks).cards
 		}
 	}
-	for _, d := range demands {
-		if d.guest() && !d.promoted && d.flaw == "" && n.placed(d) < len(d.replicas) && d.scope&claimed != 0 {
-			d.promoted = true
-			return true
+	for _, d := range n.demands {
+		if !d.guest() || d.promoted || d.flaw != "" || n.placed(d) == len(d.replicas) {
+			continue
+		}
+		if (d.scope & claimed).where(func(i int) bool { return !d.fills() || !n.cards[i].hosts(d) }) != 0 {
+			d.promoted, changed = true, true
 		}
 	}
-	return false
+	return changed
 }
 
 // assign gives disjoint groups to as many tickets as it can, in their order.
 func (n *node) assign(tickets []ticket) {
-	var cards set
+	cards, wanted := set(0), 0
 	for _, t := range tickets {
-		cards |= n.usable(t)
+		cards, wanted = cards|n.usable(t), wanted+t.size
 	}
-	clearing := n.all().where(func(i int) bool { return n.cards[i].clearing() })
-	s := n.newSearch(cards, n.idle())
+	s := n.newSearch(cards, n.idle(), wanted)
 
 	var admitted []*worker
 	full := map[*demand]bool{} // what was refused once would be refused again
@@ -59,22 +60,30 @@ func (n *node) assign(tickets []ticket) {
 		if full[t.demand] {
 			continue
 		}
-		r := n.request(t)
-		now := r
-		now.allowed &^= clearing
-		switch {
-		case s.add(now):
-			admitted = append(admitted, &worker{demand: t.demand})
-		case now != r && s.add(r):
-			admitted = append(admitted, &worker{demand: t.demand, waiting: true})
-		default:
-			full[t.demand] = true
-			n.setAside(t)
+		if w := n.admit(s, t); w != nil {
+			admitted = append(admitted, w)
+			continue
 		}
+		full[t.demand] = true
+		n.setAside(t)
 	}
 	for i, cards := range s.groups() {
 		n.settle(admitted[i], cards)
 	}
+}
+
+// admit adds t to the search on the best terms that can be had, so that no later
+// worker can push it onto a card that it must wait for or would not fit on.
+func (n *node) admit(s search, t ticket) *worker {
+	r := n.request(t)
+	roomy := r.allowed.where(func(i int) bool { return !n.cramped(t.demand, &n.cards[i]) })
+	ready := r.allowed.where(func(i int) bool { return !n.cards[i].clearing() })
+	for _, r.allowed = range slices.Compact([]set{roomy & ready, roomy, ready, r.allowed}) {
+		if s.add(r) {
+			return &worker{demand: t.demand, waiting: r.allowed&^ready != 0}
+		}
+	}
+	return nil
 }
 
 // setAside keeps unpinned owners off the cards of a pinned one that was refused.

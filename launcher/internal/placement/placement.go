@@ -73,7 +73,7 @@ func placeOnGPUs(inv fleet.Inventory, wants []Want, kept []fleet.Placement) Resu
 	for again := true; again; {
 		n = empty.with(kept, demands)
 		n.arrange(queue(demands))
-		again = n.promote(demands)
+		again = n.promote()
 	}
 
 	result := Result{Workers: slices.Clone(kept)}

@@ -28,8 +28,6 @@ func (n *node) obstacle(t ticket, i int) obstacle {
 		return tooSmall
 	case !t.guest() && c.owner() != nil, t.fills() && c.hosts(t.demand):
 		return taken
-	case !t.guest() && !t.pinned() && c.setAside != nil:
-		return setAside
 	case share == 0 && c.filled():
 		return filled
 	case !n.hasRoom(t, c, share):
@@ -37,6 +35,8 @@ func (n *node) obstacle(t ticket, i int) obstacle {
 			return taken
 		}
 		return filled
+	case !t.guest() && !t.pinned() && c.setAside != nil:
+		return setAside
 	case t.extra() && n.cramped(t.demand, c) && n.fitsSomewhere(t.demand):
 		return tooSmall
 	}

@@ -21,113 +21,13 @@ type search interface {
 	groups() []set
 }
 
-// newSearch returns a search among cards that, other things being equal, leaves
-// the best of the idle cards unused.
-func (t *topology) newSearch(cards, idle set) search {
-	if cards.size() > maxExact {
+// newSearch returns a search for up to wanted of the cards. Other things being
+// equal, it leaves the best of the idle cards unused.
+func (t *topology) newSearch(cards, idle set, wanted int) search {
+	if cards.size() > maxExact || wanted == 1 { // for one card, greedy is exact
 		return &greedy{topology: t, free: cards, idle: idle}
 	}
 	return &exact{topology: t, cards: slices.Collect(cards.all()), idle: idle, reached: []set{0}}
-}
-
-// exact keeps, for every set of cards that the requests so far could occupy, the
-// best way to do so. Its sets are subsets of cards, numbered by their place in
-// that list so that they can index a table.
-type exact struct {
-	*topology
-	cards []int
-	idle  set
-
-	reached []set   // every set that the admitted requests can occupy together
-	best    []entry // by the set occupied
-	offers  []entry // by group, for the request that they were last worked out for
-	offered request
-}
-
-// An entry is a way to occupy some cards. The zero entry is none.
-type entry struct {
-	score score
-	last  set // the group of the last request
-}
-
-func (e *exact) add(r request) bool {
-	allowed := firstCards(len(e.cards)).where(func(i int) bool { return r.allowed.has(e.cards[i]) })
-	if allowed.size() < r.size || e.reached[0].size()+r.size > len(e.cards) {
-		return false
-	}
-	e.offer(r, allowed)
-
-	var next, choices []set
-	for _, used := range e.reached {
-		before := e.best[used].score
-		choices = (allowed &^ used).appendSubsets(choices[:0], 0, r.size)
-		for _, choice := range choices {
-			offer := &e.offers[choice]
-			if offer.last == 0 {
-				continue
-			}
-			total, best := before.plus(offer.score), &e.best[used|choice]
-			if best.last == 0 {
-				next = append(next, used|choice)
-			} else if !total.beats(best.score) && (total != best.score || !e.offers[best.last].score.beats(offer.score)) {
-				continue // on a tie, the later request takes the worse group
-			}
-			*best = entry{total, choice}
-		}
-	}
-	if next == nil {
-		return false
-	}
-	slices.Sort(next)
-	e.reached = next
-	return true
-}
-
-// offer scores every group that r could have.
-func (e *exact) offer(r request, allowed set) {
-	if e.best == nil {
-		e.best, e.offers = make([]entry, 1<<len(e.cards)), make([]entry, 1<<len(e.cards))
-	}
-	if r == e.offered {
-		return
-	}
-	e.offered = r
-	for _, choice := range allowed.appendSubsets(nil, 0, r.size) {
-		cards := e.onNode(choice)
-		if !r.unlike && cards&^e.equal[cards.first()] != 0 {
-			e.offers[choice] = entry{}
-			continue
-		}
-		var g group
-		for card := range cards.all() {
-			g = e.grow(g, card, r.cost[card])
-		}
-		e.offers[choice] = entry{g.score(), choice}
-	}
-}
-
-func (e *exact) groups() []set {
-	used := e.reached[0]
-	for _, rival := range e.reached[1:] {
-		a, b := e.best[rival].score, e.best[used].score
-		if a.beats(b) || a == b && e.leavesMore(e.idle&^e.onNode(rival), e.idle&^e.onNode(used)) {
-			used = rival
-		}
-	}
-	var groups []set
-	for ; used != 0; used &^= e.best[used].last {
-		groups = append(groups, e.onNode(e.best[used].last))
-	}
-	slices.Reverse(groups)
-	return groups
-}
-
-// onNode turns the search's numbering into the node's.
-func (e *exact) onNode(s set) (cards set) {
-	for i := range s.all() {
-		cards |= only(e.cards[i])
-	}
-	return cards
 }
 
 // greedy gives each request the best group that it can grow from any one card,
@@ -189,7 +89,7 @@ func (t *topology) rankOrder(cards set, tensor int) []int {
 	if tensor == 1 || tensor == cards.size() {
 		return slices.Collect(cards.all())
 	}
-	s := t.newSearch(cards, 0)
+	s := t.newSearch(cards, 0, cards.size())
 	for range cards.size() / tensor {
 		s.add(request{size: tensor, allowed: cards})
 	}

@@ -20,6 +20,9 @@ func (s set) has(card int) bool { return s&only(card) != 0 }
 func (s set) size() int         { return bits.OnesCount64(uint64(s)) }
 func (s set) first() int        { return bits.TrailingZeros64(uint64(s)) }
 
+// above returns the cards of s that are higher than all of other's.
+func (s set) above(other set) set { return s &^ firstCards(bits.Len64(uint64(other))) }
+
 // all yields the cards in ascending order.
 func (s set) all() iter.Seq[int] {
 	return func(yield func(int) bool) {
@@ -39,13 +42,15 @@ func (s set) where(test func(card int) bool) set {
 	return s
 }
 
-// appendSubsets appends every way to add size more cards of s to base.
-func (s set) appendSubsets(subsets []set, base set, size int) []set {
-	for ; s.size() >= size; s &= s - 1 {
-		if grown := base | s&-s; size == 1 {
-			subsets = append(subsets, grown)
-		} else {
-			subsets = (s & (s - 1)).appendSubsets(subsets, grown, size-1)
+// appendSubsets appends every way to add size more cards of s to base, the
+// highest of them being one of tops.
+func (s set) appendSubsets(subsets []set, base, tops set, size int) []set {
+	for ; tops != 0; tops &= tops - 1 {
+		top := tops & -tops
+		if size == 1 {
+			subsets = append(subsets, base|top)
+		} else if lower := s & (top - 1); lower != 0 {
+			subsets = lower.appendSubsets(subsets, base|top, lower, size-1)
 		}
 	}
 	return subsets
