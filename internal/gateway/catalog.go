@@ -1,0 +1,145 @@
+package gateway
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"launcherd/internal/fleet"
+)
+
+// A catalog is everything that is served at one moment. It never changes, so
+// requests read it without a lock.
+type catalog struct {
+	models  []*model
+	targets map[string]target // by the name that a client asks for
+	listed  []string          // those names, less the sources
+	workers map[fleet.Attempt]bool
+}
+
+type model struct {
+	Model
+	metrics modelMetrics
+	cards   map[string]json.RawMessage // the engine's, by id
+	maxLen  int64                      // the longest context; zero if not known
+}
+
+// A target is what a name leads to.
+type target struct {
+	model *model
+	name  string // as the engine knows it: the model's, or an adapter's
+}
+
+func newCatalog(models []Model, metrics *metrics) *catalog {
+	c := &catalog{targets: map[string]target{}, workers: map[fleet.Attempt]bool{}}
+	var names, aliases, adapters, sources []claim
+	for _, given := range models {
+		m := newModel(given, metrics)
+		c.models = append(c.models, m)
+		for _, route := range m.Routes.Serving {
+			c.workers[route.Attempt] = true
+		}
+		base := target{m, m.Spec.Name}
+		names = append(names, claim{m.Spec.Name, base})
+		sources = append(sources, claim{m.Spec.Source, base})
+		for _, alias := range m.Spec.Aliases {
+			aliases = append(aliases, claim{alias, base})
+		}
+		for _, adapter := range m.adapters() {
+			adapters = append(adapters, claim{adapter, target{m, adapter}})
+		}
+	}
+	c.listed = slices.Concat(c.grant(names), c.grant(aliases), c.grant(adapters))
+	c.grant(sources)
+	return c
+}
+
+func newModel(given Model, metrics *metrics) *model {
+	m := &model{Model: given, metrics: metrics.of(given.Spec.Name), cards: map[string]json.RawMessage{}}
+	for _, card := range m.Routes.Cards {
+		m.cards[gjson.GetBytes(card, "id").Str] = card
+	}
+	m.maxLen = cmp.Or(gjson.GetBytes(m.cards[m.Spec.Name], "max_model_len").Int(), int64(m.Spec.Flags.MaxModelLen))
+	return m
+}
+
+// adapters returns the LoRA names that the flags or the engine itself tell of.
+func (m *model) adapters() []string {
+	names := slices.Clone(m.Spec.Flags.LoRAs)
+	for id, card := range m.cards {
+		if gjson.GetBytes(card, "parent").Str != "" {
+			names = append(names, id)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// A claim is a model's wish to answer to a name.
+type claim struct {
+	name   string
+	target target
+}
+
+// grant adds the names that are still free and that only one model claims, and returns them.
+func (c *catalog) grant(claims []claim) (granted []string) {
+	for _, mine := range claims {
+		_, taken := c.targets[mine.name]
+		contested := slices.ContainsFunc(claims, func(other claim) bool {
+			return other.name == mine.name && other.target != mine.target
+		})
+		if !taken && !contested {
+			c.targets[mine.name] = mine.target
+			granted = append(granted, mine.name)
+		}
+	}
+	return granted
+}
+
+// resolve finds what a request asks for. An empty name asks for the only model.
+func (c *catalog) resolve(name string) (target, error) {
+	if name == "" && len(c.models) == 1 {
+		name = c.models[0].Spec.Name
+	}
+	if name == "" && len(c.models) > 1 {
+		return target{}, problemf(http.StatusBadRequest, "model_required", `the request names no "model"; %s`, c.choices())
+	}
+	t, ok := c.targets[name]
+	if !ok {
+		return target{}, problemf(http.StatusNotFound, "model_not_found", "there is no model %.200q; %s", name, c.choices())
+	}
+	return t, nil
+}
+
+func (c *catalog) choices() string {
+	switch n := len(c.listed); {
+	case n == 0:
+		return "none is configured"
+	case n > 20:
+		return "see /v1/models"
+	}
+	return "choose one of: " + strings.Join(c.listed, ", ")
+}
+
+// card returns the engine's entry for the target, under the id that leads to it.
+// Until a worker has been ready, it holds what the configuration tells.
+func (t target) card(id string) map[string]any {
+	card := map[string]any{"object": "model", "created": 0, "owned_by": "launcherd"}
+	if t.name != t.model.Spec.Name {
+		card["parent"] = t.model.Spec.Name
+	} else if t.model.maxLen > 0 {
+		card["max_model_len"] = t.model.maxLen
+	}
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(t.model.cards[t.name], &fields) == nil {
+		for key, value := range fields {
+			card[key] = value
+		}
+	}
+	card["id"] = id
+	return card
+}

@@ -1,0 +1,101 @@
+package gateway
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+)
+
+const (
+	readStall   = 30 * time.Second // for a body to send nothing, or to fall behind minBodyRate
+	minBodyRate = 1000             // bytes a second
+	writeStall  = 60 * time.Second // for a client to take writeStep bytes
+	writeStep   = 32 << 10
+)
+
+// A client is the near end of a call: its request body and its reply, each with
+// a limit on stalling. Errors from setting deadlines are dropped, since the next
+// read or write meets the same closed connection.
+type client struct {
+	w       http.ResponseWriter
+	r       *http.Request
+	control *http.ResponseController
+
+	unread bool      // some of the request body has yet to be read
+	due    time.Time // when the body falls too far behind
+	status int       // zero until the reply's headers are written
+	lost   bool      // a write has failed
+}
+
+func newClient(w http.ResponseWriter, r *http.Request) *client {
+	c := &client{w: w, r: r, control: http.NewResponseController(w), unread: r.ContentLength != 0}
+	if c.unread {
+		// This also bounds net/http, which reads on in a body that the handler left.
+		c.due = time.Now().Add(readStall)
+		_ = c.control.SetReadDeadline(c.due)
+	}
+	return c
+}
+
+// Read reads the request body.
+func (c *client) Read(p []byte) (int, error) {
+	n, err := c.r.Body.Read(p)
+	switch err {
+	case nil:
+		now := time.Now()
+		credit := c.due.Sub(now) + time.Duration(n)*time.Second/minBodyRate
+		c.due = now.Add(min(credit, readStall))
+		_ = c.control.SetReadDeadline(c.due)
+	case io.EOF:
+		c.unread = false
+		_ = c.control.SetReadDeadline(time.Time{})
+	}
+	return n, err
+}
+
+// gone reports whether there is nobody left to answer. A body that stalled
+// cancels the request's context too, but its sender may still be listening.
+func (c *client) gone() bool { return c.lost || !c.unread && c.r.Context().Err() != nil }
+
+func (c *client) writeHeader(status int) {
+	if c.unread {
+		c.w.Header().Set("Connection", "close") // or net/http would wait for the body before replying
+	}
+	c.status = status
+	c.w.WriteHeader(status)
+}
+
+// write sends p at once. It holds nothing back, so a slow client slows the engine's connection.
+func (c *client) write(p []byte) error {
+	for step := range slices.Chunk(p, writeStep) {
+		c.limitWrite()
+		_, err := c.w.Write(step)
+		if err == nil {
+			err = c.control.Flush()
+		}
+		if err != nil {
+			c.lost = true
+			return err
+		}
+	}
+	_ = c.control.SetWriteDeadline(time.Time{}) // the wait for the engine is no stall of the client's
+	return nil
+}
+
+func (c *client) limitWrite() { _ = c.control.SetWriteDeadline(time.Now().Add(writeStall)) }
+
+func (c *client) writeJSON(status int, v any) error {
+	body := append(marshal(v), '\n')
+	c.w.Header().Set("Content-Type", jsonType)
+	c.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	c.writeHeader(status)
+	return c.write(body)
+}
+
+// finish bounds what net/http writes after the handler has returned.
+func (c *client) finish() { c.limitWrite() }
+
+// abort drops the connection, so that what was sent cannot pass for a whole reply. It does not return.
+func (c *client) abort() { panic(http.ErrAbortHandler) }

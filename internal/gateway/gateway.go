@@ -1,0 +1,94 @@
+// Package gateway serves every model on one OpenAI-compatible endpoint.
+//
+// It reads a request's body once, finds the model in it without decoding the
+// rest, asks that model's gate for a worker, and relays bytes both ways. Nothing
+// on that path waits for the launcher, a scrape or the disk.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"launcherd/admission"
+	"launcherd/internal/fleet"
+)
+
+// Options configures a Gateway. Each field has a default.
+type Options struct {
+	MaxBody     int64 // of one request, as sent and as decoded; 64 MiB
+	MaxArriving int64 // of all bodies that are still being read; 1 GiB, or 4 x MaxBody if that is more
+
+	Registry *prometheus.Registry // takes the request metrics, and is served whole at /metrics
+	Log      *slog.Logger
+
+	// Dial connects to a worker.
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
+}
+
+// A Model is what the gateway needs to serve one model.
+type Model struct {
+	Spec   fleet.Model
+	Gate   *admission.Gate
+	Routes fleet.Routes // for /v1/models and /ready; requests go where Gate says
+}
+
+// A Gateway is the http.Handler that clients talk to.
+type Gateway struct {
+	catalog  atomic.Pointer[catalog]
+	intake   *intake
+	upstream *upstream
+	metrics  *metrics
+	exporter http.Handler
+	log      *slog.Logger
+}
+
+// New returns a gateway with no models.
+func New(o Options) *Gateway {
+	maxBody := cmp.Or(o.MaxBody, 64<<20)
+	registry := cmp.Or(o.Registry, prometheus.NewRegistry())
+	if o.Dial == nil {
+		o.Dial = new(net.Dialer).DialContext
+	}
+	g := &Gateway{
+		intake:   newIntake(maxBody, cmp.Or(o.MaxArriving, max(1<<30, 4*maxBody))),
+		upstream: newUpstream(o.Dial),
+		metrics:  newMetrics(registry),
+		exporter: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
+		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
+	}
+	g.catalog.Store(newCatalog(nil, g.metrics))
+	registry.MustRegister(gateCollector{&g.catalog})
+	return g
+}
+
+// SetModels replaces what is served. Requests under way keep the gate they have.
+func (g *Gateway) SetModels(models []Model) {
+	next := newCatalog(models, g.metrics)
+	for worker := range g.catalog.Swap(next).workers {
+		if !next.workers[worker] {
+			g.upstream.closeIdle()
+			return
+		}
+	}
+}
+
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := call{Gateway: g, client: newClient(w, r), r: r, arrived: time.Now()}
+	defer c.record()
+	switch err := c.serve(); {
+	case err == nil:
+		c.client.finish()
+	case c.client.gone():
+		c.client.abort()
+	default:
+		c.fail(err)
+	}
+}

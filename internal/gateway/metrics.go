@@ -1,0 +1,112 @@
+package gateway
+
+import (
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"launcherd/internal/fleet"
+)
+
+// metrics are labelled by configured names and fixed words, never by a client's text.
+type metrics struct {
+	requests, rejections, moves, broken, tokens *prometheus.CounterVec
+	queueWait, firstToken, duration             *prometheus.HistogramVec
+}
+
+func newMetrics(registry prometheus.Registerer) *metrics {
+	with := promauto.With(registry)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, append([]string{"model"}, labels...))
+	}
+	seconds := func(name, help string) *prometheus.HistogramVec {
+		buckets := []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600}
+		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"model"})
+	}
+	return &metrics{
+		requests:   counter("launcherd_requests_total", "Finished requests by the status sent; 499 if the client left first.", "route", "code"),
+		rejections: counter("launcherd_rejections_total", "Requests that got the gateway's own error and no worker's answer.", "reason"),
+		moves:      counter("launcherd_moves_total", "Times that an unanswered request was sent to a worker again."),
+		broken:     counter("launcherd_broken_replies_total", "Replies that began and then ended in an error."),
+		tokens:     counter("launcherd_tokens_total", "Tokens, as the engine reported them or as estimated from bytes and events.", "kind", "source"),
+		queueWait:  seconds("launcherd_queue_wait_seconds", "Time that admitted requests waited at the gate."),
+		firstToken: seconds("launcherd_time_to_first_token_seconds", "Time from a streamed request's arrival to its first data event."),
+		duration:   seconds("launcherd_request_duration_seconds", "Time from arrival to the end of the reply, for requests that a worker answered."),
+	}
+}
+
+// modelMetrics are one model's series, looked up ahead of its requests.
+type modelMetrics struct {
+	moves, broken                   prometheus.Counter
+	queueWait, firstToken, duration prometheus.Observer
+	prompt, completion              tokenCounters
+}
+
+type tokenCounters struct{ reported, estimated prometheus.Counter }
+
+func (m *metrics) of(model string) modelMetrics {
+	tokens := func(kind string) tokenCounters {
+		return tokenCounters{m.tokens.WithLabelValues(model, kind, "reported"), m.tokens.WithLabelValues(model, kind, "estimated")}
+	}
+	return modelMetrics{
+		moves:      m.moves.WithLabelValues(model),
+		broken:     m.broken.WithLabelValues(model),
+		queueWait:  m.queueWait.WithLabelValues(model),
+		firstToken: m.firstToken.WithLabelValues(model),
+		duration:   m.duration.WithLabelValues(model),
+		prompt:     tokens("prompt"),
+		completion: tokens("completion"),
+	}
+}
+
+func (m *modelMetrics) count(prompt, completion count) {
+	m.prompt.add(prompt)
+	m.completion.add(completion)
+}
+
+func (t tokenCounters) add(c count) {
+	if c.reported {
+		t.reported.Add(float64(c.tokens))
+	} else {
+		t.estimated.Add(float64(c.tokens))
+	}
+}
+
+// A gateCollector reads each gate when it is scraped, so its gauges cannot drift.
+type gateCollector struct{ catalog *atomic.Pointer[catalog] }
+
+var (
+	windowGauge     = gauge("launcherd_window", "Requests that may be in flight at once.")
+	inFlightGauge   = gauge("launcherd_in_flight", "Requests that are with a worker.")
+	queuedGauge     = gauge("launcherd_queue_requests", "Requests waiting at the gate.")
+	queueBytesGauge = gauge("launcherd_queue_bytes", "Size of the bodies waiting at the gate.")
+	freshGauge      = gauge("launcherd_signal_fresh", "1 while the window has recent engine metrics to go by, else 0.")
+)
+
+func gauge(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, []string{"model"}, nil)
+}
+
+func (gateCollector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{windowGauge, inFlightGauge, queuedGauge, queueBytesGauge, freshGauge} {
+		descs <- desc
+	}
+}
+
+func (g gateCollector) Collect(out chan<- prometheus.Metric) {
+	for _, m := range g.catalog.Load().models {
+		usage, fresh := m.Gate.Usage(), 0.0
+		if usage.Signal == fleet.SignalFresh {
+			fresh = 1
+		}
+		report := func(desc *prometheus.Desc, value float64) {
+			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, m.Spec.Name)
+		}
+		report(windowGauge, float64(usage.Window))
+		report(inFlightGauge, float64(usage.InFlight))
+		report(queuedGauge, float64(usage.Queued))
+		report(queueBytesGauge, float64(usage.QueuedBytes))
+		report(freshGauge, fresh)
+	}
+}

@@ -1,0 +1,64 @@
+package gateway
+
+import (
+	"net/http"
+	"strings"
+)
+
+// These are the routes that the gateway answers without a worker.
+
+func (c *call) listModels() error {
+	catalog := c.catalog.Load()
+	cards := make([]any, len(catalog.listed))
+	for i, id := range catalog.listed {
+		cards[i] = catalog.targets[id].card(id)
+	}
+	return c.client.writeJSON(http.StatusOK, map[string]any{"object": "list", "data": cards})
+}
+
+func (c *call) showModel() error {
+	id := strings.TrimPrefix(c.r.URL.Path, modelPrefix)
+	if id == "" {
+		return c.listModels()
+	}
+	t, err := c.catalog.Load().resolve(id)
+	if err != nil {
+		return err
+	}
+	return c.client.writeJSON(http.StatusOK, t.card(id))
+}
+
+func (c *call) health() error {
+	return c.client.writeJSON(http.StatusOK, map[string]string{"status": "ok"})
+}
+
+func (c *call) ready() error {
+	type state struct {
+		Name    string `json:"name"`
+		State   string `json:"state"`
+		Workers int    `json:"workers"`
+		Reason  string `json:"reason,omitempty"`
+	}
+	states, ready := []state{}, false
+	for _, m := range c.catalog.Load().models {
+		s := state{m.Spec.Name, "unavailable", len(m.Routes.Serving), m.Routes.Reason}
+		if s.Workers > 0 {
+			s.State, s.Reason, ready = "ready", "", true
+		} else if m.Routes.Coming {
+			s.State = "starting"
+		}
+		states = append(states, s)
+	}
+	status := http.StatusOK
+	if !ready {
+		status = http.StatusServiceUnavailable
+		c.client.w.Header().Set("Retry-After", "1")
+	}
+	return c.client.writeJSON(status, map[string]any{"ready": ready, "models": states})
+}
+
+func (c *call) export() error {
+	c.client.limitWrite()
+	c.exporter.ServeHTTP(c.client.w, c.r)
+	return nil
+}

@@ -1,0 +1,157 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"launcherd/admission"
+	"launcherd/internal/gateway/internal/sse"
+)
+
+const (
+	maxEvent      = 64 << 20
+	healthTimeout = 2 * time.Second
+)
+
+var (
+	errEngineDead = errors.New("it reported an internal error and is not healthy")
+	errUnfinished = errors.New("its stream ended without a final event")
+
+	buffers = sync.Pool{New: func() any { return new([writeStep]byte) }}
+)
+
+// relay sends the request to the ticket's worker and passes its reply on. The
+// client is promised nothing until the worker has something to say, so that the
+// call can still move.
+func (c *call) relay() error {
+	reply, err := c.upstream.send(c.r.Context(), c.ticket.Route().Address, c.out)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	switch {
+	case reply.StatusCode == http.StatusInternalServerError && !c.workerHealthy():
+		return errEngineDead
+	case reply.StatusCode == http.StatusOK && strings.HasPrefix(reply.Header.Get("Content-Type"), "text/event-stream"):
+		return c.relayEvents(reply)
+	case c.stream:
+		return c.refuseInStream(reply)
+	}
+	return c.relayBody(reply)
+}
+
+// workerHealthy tells an engine that has died from one that failed a single
+// request, since vLLM answers both with the same error.
+func (c *call) workerHealthy() bool {
+	ctx, cancel := context.WithTimeout(c.r.Context(), healthTimeout)
+	defer cancel()
+	reply, err := c.upstream.send(ctx, c.ticket.Route().Address, outbound{method: http.MethodGet, path: "/health", header: http.Header{}})
+	if err != nil {
+		return false
+	}
+	defer reply.Body.Close()
+	return reply.StatusCode == http.StatusOK
+}
+
+// commit settles on the present worker, and frees the request's body.
+func (c *call) commit() { c.answered, c.out = true, outbound{} }
+
+func (c *call) relayHeader(reply *http.Response) {
+	header := c.client.w.Header()
+	copyReplyHeaders(header, reply.Header)
+	if c.stream {
+		header.Set("X-Accel-Buffering", "no")
+		header.Del("Content-Length") // an error event may be added
+	}
+	if busy := reply.StatusCode == http.StatusServiceUnavailable || reply.StatusCode == http.StatusTooManyRequests; busy {
+		header.Set("Retry-After", cmp.Or(header.Get("Retry-After"), "1"))
+	}
+	c.client.writeHeader(reply.StatusCode)
+}
+
+func (c *call) relayBody(reply *http.Response) error {
+	buffer := buffers.Get().(*[writeStep]byte)
+	defer buffers.Put(buffer)
+	for kept := 0; ; {
+		n, err := reply.Body.Read(buffer[kept:])
+		if err != nil && err != io.EOF {
+			return err
+		}
+		if err == io.EOF {
+			c.ticket.Release(admission.Served) // before the client can know, and send its next request
+		}
+		if !c.answered {
+			c.commit()
+			c.relayHeader(reply)
+		}
+		seen := buffer[:kept+n]
+		c.tally.replyBytes += int64(n)
+		c.tally.findUsage(seen)
+		if failed := c.client.write(seen[kept:]); failed != nil || err == io.EOF {
+			return failed
+		}
+		kept = copy(buffer[:], seen[max(0, len(seen)-usageSpan):]) // a read may end inside the usage
+	}
+}
+
+func (c *call) relayEvents(reply *http.Response) error {
+	events, ended := sse.NewScanner(reply.Body, maxEvent), false
+	for events.Scan() {
+		name, data := sse.Parse(events.Bytes())
+		kind := c.route.dialect.classify(name, data)
+		if kind != comment && !c.answered {
+			if kind == fault && isInternal(data) && !c.workerHealthy() {
+				return errEngineDead
+			}
+			c.commit()
+			if kind != fault {
+				c.model.metrics.firstToken.Observe(time.Since(c.arrived).Seconds())
+			}
+		}
+		if !c.stream {
+			c.stream = true
+			c.relayHeader(reply)
+		}
+		c.tally.event(kind, data)
+		if !ended && (kind == finish || kind == fault) {
+			ended = true
+			c.endStream(kind)
+		}
+		if err := c.client.write(events.Bytes()); err != nil {
+			return err
+		}
+	}
+	if ended {
+		return nil
+	}
+	return cmp.Or(events.Err(), errUnfinished)
+}
+
+// endStream releases the ticket before the client has the last event, on which
+// it may hang up or send its next request.
+func (c *call) endStream(kind eventKind) {
+	if kind == fault {
+		c.model.metrics.broken.Inc()
+	}
+	c.ticket.Release(admission.Served)
+}
+
+// refuseInStream passes on a second worker's refusal as an event, because the
+// first worker's keep-alive comments have already made the reply a stream.
+func (c *call) refuseInStream(reply *http.Response) error {
+	body, err := io.ReadAll(io.LimitReader(reply.Body, writeStep))
+	if err != nil {
+		return err
+	}
+	c.commit()
+	c.ticket.Release(admission.Served)
+	return problemf(reply.StatusCode, "worker_refused", "the worker answered %s: %s", reply.Status, gjson.GetBytes(body, "error.message").Str)
+}
