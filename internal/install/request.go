@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 )
@@ -94,15 +95,15 @@ func (r Request) contents(c choice) Contents {
 
 // flags returns the flags that ask for c. Two Contents are the same if these are.
 func (c Contents) flags() string {
-	flags := fmt.Sprintf("--target %s --version %s", c.Target, c.VLLM)
+	flags := []string{"--target", string(c.Target), "--version", c.VLLM}
 	for _, pkg := range c.With {
-		flags += fmt.Sprintf(" --with %q", pkg)
+		flags = append(flags, "--with", strconv.Quote(pkg))
 	}
 	if c.IndexURL != "" {
-		flags += " --index-url " + c.IndexURL
+		flags = append(flags, "--index-url", c.IndexURL)
 	}
 	if c.Python != "" {
-		flags += " --python " + c.Python
+		flags = append(flags, "--python", c.Python)
 	}
-	return flags
+	return strings.Join(flags, " ")
 }

@@ -157,3 +157,12 @@ func FuzzDiagnose(f *testing.F) {
 		requireQuotable(t, d.Line)
 	})
 }
+
+// BenchmarkDiagnose is the worst case: a full tail of errors, none of them known.
+func BenchmarkDiagnose(b *testing.B) {
+	const line = loggedError + "KeyError: 'model.layers.0.self_attn.qkv_proj.weight_scale'\n"
+	log := []byte(strings.Repeat(line, 1<<20/len(line)))
+	for b.Loop() {
+		Diagnose(log, fleet.Exit{Code: 1})
+	}
+}

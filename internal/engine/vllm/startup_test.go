@@ -69,7 +69,7 @@ func TestB4ComplaintsOfWaitingAreNoProgress(t *testing.T) {
 	} {
 		var s Startup
 		for _, b := range []byte("\x1b[1;36m(EngineCore pid=7)\x1b[0;0m INFO 12-25 10:00:00 [shm_broadcast.py:1] " + complaint + "\r\n") {
-			s.Write([]byte{b})
+			fmt.Fprintf(&s, "%s", []byte{b})
 		}
 		if s.Progress() != 0 || s.LastLine() != complaint {
 			t.Errorf("%q: progress %d, last line %q", complaint, s.Progress(), s.LastLine())
