@@ -73,11 +73,11 @@ func reservedFlagMend(flag string, commandLine bool) string {
 	case flag == "--device-ids":
 		return "remove it, and choose GPUs with " + devices
 	case flag == "--api-key":
-		return "remove it; a worker is private, and a key would shut the gateway out of it"
+		return "remove it, since a worker is private and a key would shut the gateway out"
 	case flag == "--root-path" || strings.HasPrefix(flag, "--ssl-"):
 		return "remove it, and do that in a proxy in front of the gateway"
 	}
-	return "remove it; the gateway speaks to every worker over HTTP"
+	return "remove it, since the gateway speaks to every worker over HTTP"
 }
 
 func (m *model) settleParallel(reading vllm.FlagReading) {

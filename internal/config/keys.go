@@ -7,7 +7,8 @@ import (
 
 // Limits on what the keys take.
 const (
-	maxModels      = 256
+	maxNamed       = 256  // models, and runtimes
+	maxItems       = 4096 // in an array, or words in a string
 	maxReplicas    = 256
 	maxDeviceIndex = 1023
 	maxRequests    = 1_000_000
@@ -22,8 +23,8 @@ var nodeKeys = scope[node]{readers: map[string]func(*node, value){
 	"metrics.host":       func(n *node, v value) { n.Metrics.Host = v.host() },
 	"metrics.first_port": func(n *node, v value) { n.Metrics.FirstPort = v.count(1, 65535) },
 	"devices.topology":   func(n *node, v value) { n.Topology = v.path() },
-	"runtimes":           func(n *node, v value) { n.runtimeTables = append(n.runtimeTables, v.entries()...) },
-	"models":             func(n *node, v value) { n.modelTables = append(n.modelTables, v.entries()...) },
+	"runtimes":           func(n *node, v value) { n.runtimeTables = appendNamed(n.runtimeTables, v) },
+	"models":             func(n *node, v value) { n.modelTables = appendNamed(n.modelTables, v) },
 }}
 
 var runtimeKeys = scope[runtime]{table: "runtimes", readers: map[string]func(*runtime, value){

@@ -77,6 +77,9 @@ func (taken servedNames) claim(m *model) {
 			taken[name.text] = name
 			continue
 		}
+		if name.from.report.full() {
+			return
+		}
 		name.from.errorf("%q is %s of model %q, and already %s of model %q %s: rename one",
 			name.text, name.role, name.of, first.role, first.of, first.from.place())
 	}

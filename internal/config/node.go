@@ -72,6 +72,16 @@ func (n *node) readFiles() {
 	n.modelTables = slices.DeleteFunc(n.modelTables, repeated)
 }
 
+// appendNamed adds the named tables under v, up to the limit.
+func appendNamed(tables []value, v value) []value {
+	tables = append(tables, v.entries()...)
+	if len(tables) > maxNamed {
+		tables[maxNamed].errorf("there are more than %d %s, which is the limit: remove some", maxNamed, v.leaf())
+		return tables[:maxNamed]
+	}
+	return tables
+}
+
 // repeats reports a value that an earlier file has given. No file overrides another.
 func repeats(given map[string]value, v value) bool {
 	first, ok := given[v.name()]
@@ -93,10 +103,6 @@ func (n *node) placeSocket() {
 func (n *node) finish() (*Config, error) {
 	n.placeSocket()
 	n.checkListeners()
-	if len(n.modelTables) > maxModels {
-		n.modelTables[maxModels].errorf("there are %d models, and the limit is %d: remove some", len(n.modelTables), maxModels)
-		n.modelTables = n.modelTables[:maxModels]
-	}
 	served := servedNames{}
 	for _, table := range n.modelTables {
 		m := n.readModel(table)

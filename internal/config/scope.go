@@ -50,15 +50,17 @@ func (s scope[T]) walk(table value, prefix string, visit func(key string, v valu
 	for _, v := range table.entries() {
 		key := prefix + toml.Key{v.leaf()}.String()
 		setAside := strings.TrimPrefix(s.table+"."+key, ".")
-		if mend, ok := unsupported[setAside]; ok {
-			v.errorf("this release does not support %s: %s", v.name(), mend)
-		} else if mend, ok := unsupported[setAside+"="+strings.ToLower(v.trimmed())]; ok {
-			v.errorf("this release does not support %s = %q: %s", v.name(), v.trimmed(), mend)
-		} else if s.readers[key] != nil {
+		setAsideValue := setAside + "=" + strings.ToLower(v.trimmed())
+		switch {
+		case unsupported[setAside] != "":
+			v.errorf("this release does not support %s: %s", v.name(), unsupported[setAside])
+		case unsupported[setAsideValue] != "":
+			v.errorf("this release does not support %s = %q: %s", v.name(), v.trimmed(), unsupported[setAsideValue])
+		case s.readers[key] != nil:
 			visit(key, v)
-		} else if len(namesUnder(s.pattern()+key+".")) > 0 {
+		case len(namesUnder(s.pattern()+key+".")) > 0:
 			s.walk(v, key+".", visit)
-		} else {
+		default:
 			s.refuse(v, prefix)
 		}
 	}
@@ -76,7 +78,7 @@ func (s scope[T]) refuse(v value, prefix string) {
 
 	var mend string
 	switch {
-	case len(homes) > 0 && near != name:
+	case len(homes) > 0 && near != name && (near == "" || !v.isTable()): // [model.x] is a slip for [models.x]
 		mend = "it belongs " + strings.Join(homes, " or ")
 	case near != "":
 		mend = fmt.Sprintf("did you mean %s?", near)

@@ -96,6 +96,10 @@ func (v value) items() []value {
 	if !ok {
 		return []value{v}
 	}
+	if len(array) > maxItems {
+		v.mustBe("at most %d items long", maxItems)
+		return nil
+	}
 	items := make([]value, len(array))
 	for i, item := range array {
 		items[i] = value{v.source, v.key, item, item}

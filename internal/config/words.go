@@ -11,9 +11,6 @@ import (
 )
 
 var (
-	// Copying a command from a page often leaves spaces after its backslashes, or ends on one.
-	looseContinuation = regexp.MustCompile(`(?m)(^|[^\\])\\[ \t]*(\n|\z)`)
-
 	bareEscape   = regexp.MustCompile(`(?s)\\(.)`)
 	quotedEscape = regexp.MustCompile("\\\\([$`\"\\\\])")
 	jsonStart    = regexp.MustCompile(`[{\[]\s*"[^"]*"|(^|=)\{$`)
@@ -27,7 +24,7 @@ func SplitArgs(text string) ([]string, error) {
 	if strings.Contains(text, "\x00") {
 		return nil, errors.New("no argument can hold a NUL character: remove it")
 	}
-	text = looseContinuation.ReplaceAllString(strings.ReplaceAll(text, "\r\n", "\n"), "$1\\\n")
+	text = breakLines(strings.ReplaceAll(text, "\r\n", "\n"))
 	var words []string
 	for word, err := range syntax.NewParser().WordsSeq(strings.NewReader(text)) {
 		if err != nil {
@@ -41,9 +38,27 @@ func SplitArgs(text string) ([]string, error) {
 			}
 			return nil, err
 		}
-		words = append(words, literal)
+		if words = append(words, literal); len(words) > maxItems {
+			return nil, fmt.Errorf("there are more than %d words, which is the limit: remove some", maxItems)
+		}
 	}
 	return words, nil
+}
+
+// continuations match a backslash that ends a line between two words.
+var continuations = []*regexp.Regexp{
+	regexp.MustCompile(`(?m)(^|[ \t])\\(\n)`),                 // after a space
+	regexp.MustCompile(`(?m)((?:^|[ \t])#.*[^\\\n])\\(\n)`),   // after a comment
+	regexp.MustCompile(`([^\\])\\(\n[ \t]|[ \t]+\n|[ \t]*$)`), // before an indent, stray spaces or the end
+}
+
+// breakLines turns a pasted command's continuations into plain line breaks,
+// so that a comment among them ends with its own line.
+func breakLines(text string) string {
+	for _, continuation := range continuations {
+		text = continuation.ReplaceAllString(text, "$1$2")
+	}
+	return text
 }
 
 func unquote(word *syntax.Word, text string) (string, error) {

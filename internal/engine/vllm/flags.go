@@ -28,7 +28,7 @@ type ReservedFlagError struct {
 	Flag string // in its long spelling
 }
 
-func (e ReservedFlagError) Error() string { return e.Flag + " is not for a worker" }
+func (e ReservedFlagError) Error() string { return e.Flag + " cannot be given to a worker" }
 
 // ReadFlags reads the words that follow `vllm serve MODEL` as vLLM will, and
 // returns everything that is wrong with them. A --config file is looked for in

@@ -12,6 +12,7 @@ import (
 // A writtenFlag is one flag with the words that follow it.
 type writtenFlag struct {
 	name   string // the long spelling, if launcherd knows the flag
+	key    string // the one key of its JSON that it sets, as in --speculative-config.method
 	values []string
 	words  []string // as written
 }
@@ -57,7 +58,7 @@ func spellFlag(words []string) writtenFlag {
 	if joined {
 		f.values = slices.Concat([]string{value}, f.values)
 	}
-	name, _, _ = strings.Cut(name, ".") // --speculative-config.method sets one key of its JSON
+	name, f.key, _ = strings.Cut(name, ".")
 	f.name = longFlagName(strings.ReplaceAll(name, "_", "-"))
 	return f
 }

@@ -56,11 +56,11 @@ func (f writtenFlag) countOrAuto(into *int) error {
 		*into = 0
 		return nil
 	}
-	return readFlagNumber(f, into, parseFlagInteger, 1, math.MaxInt32, "a number of tokens such as 8192, 32k or 32K, or auto")
+	return readFlagNumber(f, into, parseFlagSuffixed, 1, math.MaxInt32, "a number of tokens such as 8192, 32k or 32K, or auto")
 }
 
 func (f writtenFlag) bytes(into *int64) error {
-	return readFlagNumber(f, into, parseFlagInteger, 0, 1<<53, "a number of bytes such as 500000000, 1.5g or 4G")
+	return readFlagNumber(f, into, parseFlagSuffixed, 0, 1<<53, "a number of bytes such as 500000000, 1.5g or 4G")
 }
 
 func (f writtenFlag) fraction(into *float64) error {
@@ -76,13 +76,18 @@ func (f writtenFlag) gibibytes(into *int64) error {
 
 func parseFlagFloat(text string) (float64, error) { return strconv.ParseFloat(text, 64) }
 
+// parseFlagInteger reads an integer as Python does, with any underscores.
+func parseFlagInteger(text string) (float64, error) {
+	n, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64)
+	return float64(n), err
+}
+
 var suffixedFlagNumber = regexp.MustCompile(`^(\d+(\.\d+)?[kmgt]|\d+[KMGT])$`)
 
-// parseFlagInteger reads Python's integers and vLLM's suffixes, by which 32k is 32,000 and 32K is 32,768.
-func parseFlagInteger(text string) (float64, error) {
+// parseFlagSuffixed also reads vLLM's suffixes, by which 32k is 32,000 and 32K is 32,768.
+func parseFlagSuffixed(text string) (float64, error) {
 	if !suffixedFlagNumber.MatchString(text) {
-		n, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64)
-		return float64(n), err
+		return parseFlagInteger(text)
 	}
 	number, suffix := text[:len(text)-1], text[len(text)-1:]
 	unit := math.Pow(1000, float64(1+strings.Index("kmgt", suffix)))
@@ -95,6 +100,12 @@ func parseFlagInteger(text string) (float64, error) {
 
 // adapters reads the names in --lora-modules, telling its two forms apart as vLLM does.
 func (f writtenFlag) adapters(into *[]string) error {
+	if f.key != "" { // one adapter, a key at a time
+		if f.key == "name" {
+			*into = f.values
+		}
+		return nil
+	}
 	*into = nil
 	for _, item := range f.values {
 		if item == "" {
