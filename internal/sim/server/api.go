@@ -178,8 +178,8 @@ func badRequest(param any, format string, args ...any) *apiError {
 }
 
 // invalid is how FastAPI refuses a body that does not fit the route's schema.
-func invalid(kind, where, message string) *apiError {
-	return &apiError{fmt.Sprintf("1 validation error:\n  {'type': '%s', 'loc': '%s', 'msg': '%s'}", kind, where, message), "Bad Request", where, 400}
+func invalid(where any, message string) *apiError {
+	return &apiError{"1 validation error:\n  " + message, "Bad Request", where, 400}
 }
 
 func (e *apiError) render(path string) string {

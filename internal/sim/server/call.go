@@ -87,14 +87,14 @@ func (c *call) parse(raw []byte) *apiError {
 	case strings.HasPrefix(c.r.URL.Path, "/v1/audio/"):
 		c.body = parseForm(raw, params["boundary"])
 	case mediaType != "application/json":
-		return invalid("model_attributes_type", "body", "Input should be a valid dictionary or object to extract fields from")
+		return invalid(nil, "Unsupported Media Type: Only 'application/json' is allowed")
 	case !json.Valid(raw):
-		return invalid("json_invalid", "body.1", "JSON decode error")
+		return invalid("body.1", "JSON decode error")
 	default:
 		c.body = gjson.ParseBytes(raw)
 	}
 	if required := c.route.input[0]; !c.body.Get(required).Exists() {
-		return invalid("missing", "body."+required, "Field required")
+		return invalid("body."+required, "Field required")
 	}
 	for _, field := range slices.Backward(c.route.input) {
 		c.prompt += textOf(c.body.Get(field))
@@ -151,16 +151,14 @@ func crash() {
 // run puts the prompt through the engine for c.limit tokens. It calls admitted
 // once the request can no longer be refused, and step as tokens are made.
 func (c *call) run(admitted func(), step func(n int)) *apiError {
-	if e := c.checkLength(); e != nil {
-		return e
-	}
 	defer c.open.Add(-1)
 	if open := c.open.Add(1); c.maxQueued > 0 && open > int64(c.maxQueued) {
 		c.rejected.Add(1)
 		return queueFull
 	}
 	steps, abort := c.engine.submit(&sim.Request{
-		Prompt: tokensIn(c.prompt), Output: c.limit,
+		Prompt: min(tokensIn(c.prompt), c.profile.KVTokens/2), // a batch to pool can be any length
+		Output: c.limit,
 		Blocks: blockHashes(c.served+c.body.Get("cache_salt").Raw, c.prompt),
 	})
 	defer abort()
@@ -179,17 +177,15 @@ func (c *call) run(admitted func(), step func(n int)) *apiError {
 	return nil
 }
 
-func (c *call) checkLength() *apiError {
-	const tooLong = "This model's maximum context length is %d tokens. However, "
-	switch n := tokensIn(c.prompt); {
-	case c.limit < 1:
-		return badRequest("max_tokens", "max_tokens must be at least 1, got %d. (parameter=max_tokens, value=%[1]d)", c.limit)
-	case c.limit > c.maxModelLen:
+// checkLength refuses a sequence that the model's context cannot hold.
+func (c *call) checkLength(input, output int) *apiError {
+	switch {
+	case output > c.maxModelLen:
 		return badRequest("max_tokens", "max_tokens=%d cannot be greater than max_model_len=%d. Please request fewer output tokens. "+
-			"(parameter=max_tokens, value=%[1]d)", c.limit, c.maxModelLen)
-	case n+c.limit > c.maxModelLen:
-		return badRequest("input_tokens", tooLong+"you requested %d output tokens and your prompt contains %d input tokens. "+
-			"Please reduce the length of the input prompt. (parameter=input_tokens, value=%[3]d)", c.maxModelLen, c.limit, n)
+			"(parameter=max_tokens, value=%[1]d)", output, c.maxModelLen)
+	case input+output > c.maxModelLen:
+		return badRequest("input_tokens", "This model's maximum context length is %d tokens. However, you requested %d output tokens "+
+			"and your prompt contains %d input tokens. (parameter=input_tokens, value=%[3]d)", c.maxModelLen, output, input)
 	}
 	return nil
 }

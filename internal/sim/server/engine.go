@@ -12,6 +12,7 @@ import (
 // an idle engine has no timer at all.
 type liveEngine struct {
 	dead  chan struct{} // closed by kill
+	kill  func()
 	speed float64
 	began time.Time
 
@@ -20,7 +21,6 @@ type liveEngine struct {
 	model  *sim.Engine
 	timer  *time.Timer
 	frozen bool
-	kill   func()
 }
 
 func newLiveEngine(p sim.Profile, speed float64) *liveEngine {

@@ -28,6 +28,12 @@ func (d dialect) answer(c *call) *apiError {
 			c.limit = int(v.Int())
 		}
 	}
+	if c.limit < 1 {
+		return badRequest("max_tokens", "max_tokens must be at least 1, got %d. (parameter=max_tokens, value=%[1]d)", c.limit)
+	}
+	if e := c.checkLength(tokensIn(c.prompt), c.limit); e != nil {
+		return e
+	}
 	if c.body.Get("stream").Bool() {
 		return d.stream(c)
 	}

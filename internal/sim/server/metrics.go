@@ -62,7 +62,6 @@ func (a *api) liveSeries() map[string]string {
 		"prefix_cache_queries_total{}":                           s.PrefixQueries,
 		"prefix_cache_hits_total{}":                              s.PrefixHits,
 		"request_success_total{finished_reason=length}":          s.Finished,
-		"iteration_tokens_total_count{}":                         s.Steps,
 		"spec_decode_num_drafts_total{}":                         s.Drafts,
 		"spec_decode_num_draft_tokens_total{}":                   s.DraftTokens,
 		"spec_decode_num_accepted_tokens_total{}":                s.AcceptedTokens,

@@ -85,16 +85,20 @@ func rerank(c *call) *apiError {
 // pool puts all of a request's inputs through the engine as one prompt, and
 // returns them.
 func (c *call) pool() ([]string, *apiError) {
-	c.limit = 1
+	input := c.body.Get(c.route.input[0])
+	items := input.Array()
+	if input.IsArray() && input.Get("0").Type == gjson.Number { // token ids, so one input
+		items = []gjson.Result{input}
+	}
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = textOf(item)
+		if e := c.checkLength(tokensIn(texts[i]), 0); e != nil {
+			return nil, e
+		}
+	}
+	c.limit = 1 // the engine signals the end of a prompt with a token
 	e := c.run(func() {}, func(int) {})
 	c.made = 0
-	input := c.body.Get(c.route.input[0])
-	if input.IsArray() && input.Get("0").Type == gjson.Number { // token ids, so one input
-		return []string{textOf(input)}, e
-	}
-	var texts []string
-	for _, item := range input.Array() {
-		texts = append(texts, textOf(item))
-	}
 	return texts, e
 }
