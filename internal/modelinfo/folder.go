@@ -11,9 +11,9 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxFileBytes bounds every file and reply that is read. The largest are the weight
-// indexes of mixtures of experts, at some tens of megabytes.
-const maxFileBytes = 64 << 20
+// maxFileBytes bounds every file and reply that is read. Only the weight index of
+// a huge mixture of experts comes near it, and the files' names can stand in for that.
+const maxFileBytes = 16 << 20
 
 func readFile(path string) ([]byte, error) {
 	file, err := os.Open(path)

@@ -224,7 +224,7 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestEndlessReplyIsCutOff(t *testing.T) {
-	if _, err := readText(endless{}); err == nil || !strings.Contains(err.Error(), "larger than 64 MiB") {
+	if _, err := readText(endless{}); err == nil || !strings.Contains(err.Error(), "larger than 16 MiB") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -57,8 +57,9 @@ func (c config) latentDim() int {
 	return 0
 }
 
-// maxLen follows vLLM: the least of the lengths given, stretched by those kinds of
-// RoPE scaling that have not been counted in already.
+// maxLen is vLLM's default context: the least of the lengths given, stretched by
+// those kinds of RoPE scaling that have not been counted in already. A LongRoPE
+// model keeps to its original length unless it is asked for more.
 func (c config) maxLen() int {
 	length := 0
 	for _, key := range []string{
@@ -74,7 +75,10 @@ func (c config) maxLen() int {
 	rope := c.section("rope_parameters", "rope_scaling")
 	kind := rope.word("rope_type", "type")
 	factor, _ := rope["factor"].(float64)
-	if (kind == "linear" || kind == "dynamic") && factor > 1 && !strings.HasPrefix(c.word("model_type"), "gemma3") {
+	switch {
+	case kind == "longrope" || kind == "su":
+		return cmp.Or(c.count("original_max_position_embeddings"), length)
+	case (kind == "linear" || kind == "dynamic") && factor > 1 && !strings.HasPrefix(c.word("model_type"), "gemma3"):
 		return int(min(float64(length)*factor, math.MaxInt32))
 	}
 	return length
