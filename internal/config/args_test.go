@@ -45,6 +45,10 @@ func TestD5EverySpellingReservesItsGPUs(t *testing.T) {
 	}
 }
 
+func TestReplicasWithAShareOfMemoryMayBePinnedToOneGPU(t *testing.T) {
+	equal(t, loadGemma(t, "replicas = 2\ndevices = 0\nmemory = '40%'").Devices, []int{0})
+}
+
 func TestD8LoRANamesAreKnown(t *testing.T) {
 	m := loadGemma(t, `args = ["--lora-modules", "sql=/path", '{"name": "law", "path": "/p"}']`)
 	equal(t, m.Flags.LoRAs, []string{"sql", "law"})

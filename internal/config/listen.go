@@ -12,9 +12,6 @@ import (
 	"launcherd/internal/fleet"
 )
 
-// maxSocketPath is the kernel's limit on the path of a Unix socket.
-const maxSocketPath = 107
-
 func (v value) addresses() (addresses []fleet.Address) {
 	items := v.items()
 	if len(items) == 0 {
@@ -36,10 +33,7 @@ func (v value) addresses() (addresses []fleet.Address) {
 
 func parseAddress(text, dir string) (fleet.Address, error) {
 	if path, ok := strings.CutPrefix(text, "unix:"); ok && path != "" {
-		if path = absolute(path, dir); len(path) > maxSocketPath {
-			return fleet.Address{}, fmt.Errorf("%s is longer than the %d bytes that a socket's path may have: choose a shorter one", path, maxSocketPath)
-		}
-		return fleet.Address{Network: "unix", Addr: path}, nil
+		return fleet.Address{Network: "unix", Addr: absolute(path, dir)}, nil
 	}
 	host, port, err := net.SplitHostPort(text)
 	if err != nil {

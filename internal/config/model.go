@@ -56,6 +56,9 @@ func (n *node) readModel(table value) *model {
 func (m *model) checkDevices() {
 	each := m.Parallel.Devices(max(1, m.Parallel.Tensor))
 	need := each * max(1, m.Replicas)
+	if m.Memory != (fleet.Share{}) { // its replicas may share too
+		need = each
+	}
 	if m.Devices != nil && len(m.Devices) < need {
 		v := m.table.at("devices")
 		v.errorf("%s lists %d, and the model needs %d (%d for each replica): list more, or lower the replicas or the parallel sizes",
