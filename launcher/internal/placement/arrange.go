@@ -18,6 +18,20 @@ func (n *node) arrange(queue []ticket) {
 		// An owner may still take the rest of a card that a guest has claimed.
 		n.assign(n.open(queue, func(t ticket) bool { return !t.guest() }))
 	}
+	n.number()
+}
+
+// number hands out replica numbers, the lowest to the workers that can start now.
+func (n *node) number() {
+	given := map[*demand]int{}
+	for _, waiting := range []bool{false, true} {
+		for _, w := range n.workers {
+			if d := w.demand; w.waiting == waiting {
+				w.id = fleet.WorkerID{Model: d.Name, Replica: d.replicas[given[d]]}
+				given[d]++
+			}
+		}
+	}
 }
 
 // open returns the tickets that pass the test and have no worker yet.
@@ -98,7 +112,6 @@ func (n *node) setAside(t ticket) {
 
 func (n *node) settle(w *worker, cards set) {
 	d := w.demand
-	w.id = fleet.WorkerID{Model: d.Name, Replica: d.replicas[n.placed(d)]}
 	w.guest, w.share = d.guest(), n.fixedShare(d, &n.cards[cards.first()])
 	if w.ranks = d.named; !d.ordered() {
 		w.ranks = n.rankOrder(cards, d.tensor)

@@ -112,7 +112,7 @@ func (n *node) shortage(d *demand, passing bool) string {
 		text += " with " + inGiB(d.Memory.Bytes) + " free"
 	}
 	if d.pinned() {
-		text += " of devices " + fleet.JoinIndexes(d.Devices)
+		text += fmt.Sprintf(" from devices [%s]", fleet.JoinIndexes(d.Devices))
 	}
 	text += fmt.Sprintf(", %d %s free", free.size(), be(free.size()))
 	if free.size() >= d.size && !passing {
@@ -129,8 +129,6 @@ func (n *node) shortage(d *demand, passing bool) string {
 		mends = append(mends, "lower --gpu-memory-utilization")
 	case d.guest():
 		mends = append(mends, "lower memory")
-	case d.Replicas > 1:
-		mends = append(mends, "lower replicas")
 	case d.tensor > 1:
 		mends = append(mends, "lower tensor_parallel")
 	}
@@ -140,10 +138,11 @@ func (n *node) shortage(d *demand, passing bool) string {
 // state completes "GPU 3 is ..." for a card that a worker of d cannot have now, and gives the mend.
 func (n *node) state(d *demand, i int, passing bool) (state, mend string) {
 	c := &n.cards[i]
-	if passing && c.clearing() {
+	obstacle := n.obstacle(ticket{demand: d}, i)
+	if c.clearing() && (passing || obstacle == none) {
 		return c.Hold.Reason, ""
 	}
-	switch n.obstacle(ticket{demand: d}, i) {
+	switch obstacle {
 	case held:
 		return c.Hold.Reason, "free more GPUs"
 	case mig:
@@ -155,26 +154,36 @@ func (n *node) state(d *demand, i int, passing bool) (state, mend string) {
 	case filled:
 		return "filled by " + largestProgram(c), "stop the other program"
 	case taken:
-		return takenState(d, c, passing)
+		return n.takenState(d, c, passing)
 	}
 	return "", ""
 }
 
-func takenState(d *demand, c *card, passing bool) (state, mend string) {
+func (n *node) takenState(d *demand, c *card, passing bool) (state, mend string) {
 	if names := tenantNames(c, func(w *worker) bool { return !w.waiting }); len(names) > 0 {
 		state = "used by " + strings.Join(names, " and ")
 	} else if !passing || !c.hosts(d) {
 		state = "set aside for " + strings.Join(tenantNames(c, func(*worker) bool { return true }), " and ")
 	}
 	switch owner := c.owner(); {
-	case owner != nil && owner.demand == d:
-		return state, ""
-	case owner != nil && d.guest() && owner.placement.Devices != nil && owner.demand != nil && owner.demand.Flags.MemoryUtilization == 0:
+	case !slices.ContainsFunc(c.tenants, func(w *worker) bool { return w.demand != d }):
+		return state, "lower replicas"
+	case !d.guest():
+		return state, "stop another model or set memory so that they share"
+	case owner != nil && n.couldShrink(owner, d, c):
 		return state, fmt.Sprintf("stop %q and start it again, so that it leaves room", owner.id.Model)
-	case owner != nil && !d.guest():
-		return state, "stop another model, or set memory so that models share"
 	}
 	return state, "stop another model"
+}
+
+// couldShrink reports whether a running owner would leave room for the guest d if it were placed anew.
+func (n *node) couldShrink(owner *worker, d *demand, c *card) bool {
+	if owner.waiting || owner.demand == nil || owner.demand.Flags.MemoryUtilization > 0 {
+		return false
+	}
+	anew := *c
+	anew.tenants = slices.DeleteFunc(slices.Clone(c.tenants), func(w *worker) bool { return w == owner })
+	return anew.rest(part(c.total, n.fixedShare(d, c))+contextBytes) >= least(owner.demand, c)
 }
 
 func tenantNames(c *card, test func(*worker) bool) []string {

@@ -98,6 +98,9 @@ func TestHeldGPUsAreNotUsed(t *testing.T) {
 		"the first replica does not wait": {
 			inv: change(switched(4), passing, 0), wants: wants(want("a", 2, 2)), result: "a/0:2,3 a/1:waits",
 		},
+		"the lowest numbers start first": {
+			inv: change(switched(2), passing, 0), wants: wants(want("a", 2, 1, fraction(0.6))), result: "a/0:1@0.6 a/1:waits",
+		},
 		"waiting is not enough beside a lasting hold": {
 			inv: change(change(switched(2), passing, 0), outside, 1), wants: wants(want("a", 1, 2)), result: "a/0:unplaced",
 		},
@@ -186,6 +189,10 @@ func TestModelsShareByMemory(t *testing.T) {
 		"a running model is not shrunk": {
 			inv: switched(1), wants: wants(want("big", 1, 1), embed), kept: kept(keep("big", 0, 0, 0)),
 			result: "big/0:0 embed/0:unplaced", reason: `stop "big" and start it again`,
+		},
+		"nor told to, where that would not help": {
+			inv: switched(1), wants: wants(want("big", 1, 1), want("b", 1, 1, fraction(0.9))),
+			result: "big/0:0 b/0:unplaced", reason: `(0 is used by "big"); stop another model, or lower memory`,
 		},
 		"a big model joins a running small one": {
 			inv: switched(1), wants: wants(want("big", 1, 1), embed), kept: kept(keep("embed", 0, 0.075, 0)), result: "big/0:0@0.838 embed/0:0@0.075",

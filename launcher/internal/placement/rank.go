@@ -65,16 +65,15 @@ func (t *topology) grow(g group, card int, cost int64) group {
 
 func (g group) score() score {
 	weakness := math.MaxUint8 - min(g.weakest, math.MaxUint8)
-	return score{cost: g.cost, weakness: uint64(weakness) << 56, nodes: g.nodes, sum: g.sum}
+	return score{cost: g.cost, weakness: uint64(weakness) << 56, spread: int64(g.nodes)<<32 - int64(g.sum)}
 }
 
-// A score ranks any number of groups taken together. Adding the same group to
-// two scores keeps their order, which the exact search depends on.
+// A score ranks any number of groups taken together; less is better. Adding
+// the same group to two scores keeps their order, which the exact search depends on.
 type score struct {
 	cost     int64
 	weakness uint64 // a byte for the weakest link of each of the eight worst groups, worst first
-	nodes    int32
-	sum      int32
+	spread   int64  // the NUMA nodes in the high half, less the sum of links
 }
 
 func (s score) beats(other score) bool {
@@ -83,10 +82,8 @@ func (s score) beats(other score) bool {
 		return s.cost < other.cost
 	case s.weakness != other.weakness:
 		return s.weakness < other.weakness
-	case s.nodes != other.nodes:
-		return s.nodes < other.nodes
 	}
-	return s.sum > other.sum
+	return s.spread < other.spread
 }
 
 // plus adds the score of one group.
@@ -99,7 +96,7 @@ func (s score) plus(one score) score {
 	if weak != 0 {
 		s.weakness = s.weakness&^rest | weak | s.weakness&rest>>8
 	}
-	return score{s.cost + one.cost, s.weakness, s.nodes + one.nodes, s.sum + one.sum}
+	return score{s.cost + one.cost, s.weakness, s.spread + one.spread}
 }
 
 // leavesMore reports whether the idle cards a are worth more to later workers

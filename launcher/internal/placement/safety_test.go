@@ -7,6 +7,7 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -119,6 +120,12 @@ func TestPlacementIsSafeDeterministicAndStable(t *testing.T) {
 		r := Place(inv, list, nil)
 		checkSafe(t, inv, list, r)
 		checkComplete(t, list, r)
+		unlike := slices.ContainsFunc(inv.Devices, func(d fleet.Device) bool { return d.Name != inv.Devices[0].Name })
+		for _, u := range r.Unplaced {
+			if strings.HasSuffix(u.Reason, " ") || !unlike && strings.Contains(u.Reason, "equal") {
+				t.Fatalf("no mend, or a wrong one: %s", u.Reason)
+			}
+		}
 		for _, kept := range [][]fleet.Placement{nil, r.Workers} {
 			if again := Place(inv, list, kept); !reflect.DeepEqual(again, r) {
 				t.Fatalf("with %d kept:\n%+v\nbecame\n%+v", len(kept), r, again)
