@@ -1,6 +1,9 @@
 package sim
 
-import "container/list"
+import (
+	"container/list"
+	"slices"
+)
 
 // BlockTokens is the number of prompt tokens that one hash in Request.Blocks stands for.
 const BlockTokens = 512
@@ -61,10 +64,10 @@ func (c *kvCache) grow(tokens int) {
 // before heads, because a tail is useless without its head.
 func (c *kvCache) release(hashes []uint64, tokens int) {
 	c.used -= tokens - len(hashes)*BlockTokens
-	for i := len(hashes) - 1; i >= 0; i-- {
-		b := c.blocks[hashes[i]]
+	for _, h := range slices.Backward(hashes) {
+		b := c.blocks[h]
 		if b.refs--; b.refs == 0 {
-			b.idle = c.idle.PushBack(hashes[i])
+			b.idle = c.idle.PushBack(h)
 			c.used -= BlockTokens
 		}
 	}

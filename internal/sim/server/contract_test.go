@@ -195,7 +195,7 @@ func gaugesFollowLoad(w *worker) {
 	finished := w.metrics()["vllm:request_success_total"]
 	var streams []io.Closer
 	for range 3 { // the last gets its headers while it waits
-		streams = append(streams, w.open("/v1/completions", endless))
+		streams = append(streams, w.open(endless))
 	}
 	w.untilLoad(2, 1)
 	if usage := w.metrics()["vllm:kv_cache_usage_perc"]; usage <= 0 || usage > 1 {

@@ -196,7 +196,7 @@ func TestCuesEndTheProcess(t *testing.T) {
 func TestDeadCoreFailsRequestsThenExitsZero(t *testing.T) {
 	t.Parallel()
 	w := simulator("ENGINESIM_PROFILE=slow").launch(t, "m").ready()
-	stream := w.open("/v1/completions", endless)
+	stream := w.open(endless)
 	defer stream.Close()
 	status, _ := w.call("/v1/completions", `{"prompt":"[[sim:core-dies]]"}`)
 	health, _ := w.call("/health", "")
@@ -211,9 +211,9 @@ func TestDeadCoreFailsRequestsThenExitsZero(t *testing.T) {
 func TestFrozenEngineLooksHealthy(t *testing.T) {
 	t.Parallel()
 	w := simulator("ENGINESIM_SPEED=10").launch(t, "m").ready()
-	busy := w.open("/v1/completions", `{"prompt":"a","stream":true,"max_tokens":100000}`)
+	busy := w.open(`{"prompt":"a","stream":true,"max_tokens":100000}`)
 	w.untilLoad(1, 0)
-	defer w.open("/v1/completions", cued("freeze")).Close()
+	defer w.open(cued("freeze")).Close()
 	frozen := w.metrics()["vllm:generation_tokens_total"]
 	busy.Close()
 	for range 20 {

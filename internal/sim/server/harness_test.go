@@ -204,10 +204,10 @@ func (w *worker) exchange(path, body string, headers ...string) (status int, con
 	return resp.StatusCode, resp.Header.Get("Content-Type"), string(text)
 }
 
-// open starts a stream and returns once its headers have come.
-func (w *worker) open(path, body string, headers ...string) io.ReadCloser {
+// open starts a streamed completion and returns once its headers have come.
+func (w *worker) open(body string, headers ...string) io.ReadCloser {
 	w.t.Helper()
-	resp, err := w.send(w.t.Context(), path, body, headers...)
+	resp, err := w.send(w.t.Context(), "/v1/completions", body, headers...)
 	check(w.t, err)
 	if resp.StatusCode != http.StatusOK {
 		w.t.Fatalf("the stream was answered %s", resp.Status)

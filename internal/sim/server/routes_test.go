@@ -53,7 +53,7 @@ func TestGeneratingModelServesAdaptersAudioAndTokens(t *testing.T) {
 func TestRequestIDsInFlightMustDiffer(t *testing.T) {
 	t.Parallel()
 	w := simulator("ENGINESIM_PROFILE=slow").launch(t, "m").ready()
-	defer w.open("/v1/completions", endless, "X-Request-Id", "same").Close()
+	defer w.open(endless, "X-Request-Id", "same").Close()
 	w.want(400, "error.message", `"Request id same already running."`, "/v1/completions", `{"prompt":"a"}`, "X-Request-Id", "same")
 }
 
