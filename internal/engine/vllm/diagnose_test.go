@@ -97,6 +97,17 @@ func TestEachKnownFailureWinsOverTheGenericLastLine(t *testing.T) {
 	}
 }
 
+func TestTheHubsOwnErrorWinsOverTheHTTPErrorBeforeIt(t *testing.T) {
+	const status = "httpx2.HTTPStatusError: Client error '401 Unauthorized' for url 'https://hub.example/x'\n"
+	for line, mend := range map[string]string{
+		"huggingface_hub.errors.GatedRepoError: 401 Client Error.":          "accept its terms",
+		"huggingface_hub.errors.RepositoryNotFoundError: 401 Client Error.": "no such model",
+		"huggingface_hub.errors.HfHubHTTPError: 403 Forbidden: no rights":   "valid HF_TOKEN",
+	} {
+		requireDiagnosis(t, Diagnose([]byte(status+line), fleet.Exit{Code: 1}), fleet.Diagnosis{Reason: mend, Line: line, Permanent: true})
+	}
+}
+
 func TestHarmlessLinesDecideNothing(t *testing.T) {
 	log := `ImportError: a plugin that the engine does without
 INFO 12-25 10:00:00 [core.py:1] Initializing a V1 LLM engine (v0.33.0) with config: trust_remote_code=True

@@ -50,8 +50,7 @@ var failureCauses = []logSignature{
 		"the model has no such revision: correct --revision in `args`"),
 	onLine(`RepositoryNotFoundError|Repository Not Found|is not a valid model identifier`, stopsEveryStart,
 		"the hub has no such model, or it is private: correct `model`, or put HF_TOKEN in the runtime's `env_file`"),
-	onLine(`\b40[13] (Client Error|Unauthorized|Forbidden)|Invalid user token`, stopsEveryStart,
-		"the hub refuses access to the model: check `model`, and put a valid HF_TOKEN in the runtime's `env_file`"),
+	onLine(`HfHubHTTPError: .*\b40[13] |Invalid user token`, stopsEveryStart, hubRefuses),
 	onLine(`outgoing traffic has been disabled|OfflineModeIsEnabled`, stopsEveryStart,
 		"the model is not in the cache and downloads are off: correct `model` or HF_HOME, or take HF_HUB_OFFLINE out of `env`"),
 	onLine(`couldn't connect to 'http|check your internet connection|HTTPS?ConnectionPool\(|^(httpx|httpcore)\d?\.(Connect|Proxy|ReadTimeout)|LocalEntryNotFoundError: (Got|An error happened)|HTTPError: .*\b(429|5\d\d) `, stopsOneStart,
@@ -108,10 +107,14 @@ var failureCauses = []logSignature{
 		"vLLM gave up waiting for its engine to load: raise VLLM_ENGINE_READY_TIMEOUT_S in `env`"),
 }
 
-const gpuMemoryRanOut = `CUDA out of memory|CUDA error: out of memory`
+const (
+	gpuMemoryRanOut = `CUDA out of memory|CUDA error: out of memory`
+	hubRefuses      = "the hub refuses access to the model: check `model`, and put a valid HF_TOKEN in the runtime's `env_file`"
+)
 
 // failureClasses name only a kind of cause, and count where failureCauses has none.
 var failureClasses = []logSignature{
+	onLine(`\b40[13] (Client Error|Unauthorized|Forbidden)`, stopsEveryStart, hubRefuses),
 	onLine(`Invalid repository ID or local directory|Cannot find any model weights`, stopsEveryStart,
 		"no config.json or no weights were found for the model: correct `model`"),
 	onLine(pydanticDetail.String(), stopsEveryStart,
