@@ -52,6 +52,7 @@ type WorkerState struct {
 	Since       time.Time
 	Devices     []int
 	PID         int
+	Address     Address
 	MetricsPort int
 	Restarts    int
 	Replacing   bool // it is to be restarted, and its turn has not come or its engine has not ended
@@ -77,7 +78,25 @@ type Event struct {
 	Worker   string    `json:"worker,omitempty"`
 	Attempt  int       `json:"attempt,omitempty"`
 	Message  string    `json:"message"`
-	Line     string    `json:"line,omitempty"`     // the engine's own words
-	Requests []Request `json:"requests,omitempty"` // in flight at a crash
+	Line     string    `json:"line,omitempty"`      // the engine's own words
+	InFlight int       `json:"in_flight,omitempty"` // at a crash
+	Requests []Request `json:"requests,omitempty"`  // the oldest of those
 	Trouble  bool      `json:"trouble,omitempty"`
+}
+
+// A LogQuery asks for part of a worker's log: its last Lines or, if that is zero, all after From.
+type LogQuery struct {
+	Worker  WorkerID `json:"worker"`
+	Attempt int      `json:"attempt"` // zero for the latest
+	Lines   uint     `json:"lines"`
+	From    int64    `json:"from"`
+}
+
+// A Log is part of one attempt's output.
+type Log struct {
+	Attempt  int    `json:"attempt"`  // zero if the worker has never run
+	Attempts []int  `json:"attempts"` // those that are kept
+	Path     string `json:"path"`
+	Text     []byte `json:"text"`
+	Next     int64  `json:"next"` // the From that continues it
 }

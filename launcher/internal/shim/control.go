@@ -1,14 +1,15 @@
 package shim
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -24,6 +25,9 @@ const markName = "LAUNCHERD_WORKER"
 
 // Mark returns the variable that marks the processes of the worker whose records are in dir.
 func Mark(dir string) fleet.Env { return fleet.Env{markName: {Text: dir}} }
+
+// ErrNotRunnable is Spawn's error for a shim that ran and could not start the engine.
+var ErrNotRunnable = errors.New("cannot run the engine")
 
 // Spawn starts a shim for the record, as `launcherd shim DIR`, and returns once
 // the engine runs, with env as its whole environment. The engine of a tethered
@@ -64,7 +68,7 @@ func Spawn(launcherd string, r record.Record, env fleet.Env, tethered bool) erro
 	complaint, readErr := io.ReadAll(report)
 	go cmd.Wait() //nolint:errcheck // this only reaps the shim and holds the tether until then: the record tells how it ended
 	if len(complaint) > 0 {
-		return errors.New(strings.TrimSpace(string(complaint)))
+		return fmt.Errorf("%w: %s", ErrNotRunnable, bytes.TrimSpace(complaint))
 	}
 	return cmp.Or(sendErr, readErr)
 }

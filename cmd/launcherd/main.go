@@ -1,0 +1,120 @@
+// Command launcherd serves language models from this node's GPUs. It also runs
+// as its own helpers: the shim of each worker, and the probe of the GPUs.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/pflag"
+
+	"launcherd/daemon"
+	"launcherd/internal/config"
+	"launcherd/internal/nvmlprobe"
+	"launcherd/internal/version"
+	"launcherd/launcher"
+)
+
+var errUsage = errors.New("see launcherd --help")
+
+func main() {
+	var err error
+	switch args := os.Args[1:]; {
+	case len(args) == 2 && args[0] == "shim":
+		err = launcher.Shim(args[1])
+	case len(args) == 1 && args[0] == "probe":
+		err = nvmlprobe.Run(os.Stdout)
+	case len(args) == 1 && args[0] == "private":
+		err = runPrivate()
+	default:
+		err = run(args)
+	}
+	if problems, ok := errors.AsType[config.Problems](err); ok {
+		fmt.Fprintln(os.Stderr, problems)
+		os.Exit(2)
+	} else if err != nil {
+		fmt.Fprintln(os.Stderr, "launcherd:", err)
+		if errors.Is(err, errUsage) {
+			os.Exit(2)
+		}
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	flags := pflag.NewFlagSet("launcherd", pflag.ContinueOnError)
+	path := flags.String("config", config.Find(), "the configuration `file`")
+	showVersion := flags.Bool("version", false, "print the version")
+	flags.Usage = func() {
+		fmt.Printf("Usage: launcherd [--config FILE]\n\nServes the configured models in the foreground, until SIGTERM or SIGINT.\n\n%s", flags.FlagUsages())
+	}
+	switch err := flags.Parse(args); {
+	case errors.Is(err, pflag.ErrHelp):
+		return nil
+	case err != nil:
+		return fmt.Errorf("%w; %w", err, errUsage)
+	case flags.NArg() > 0:
+		return fmt.Errorf("unexpected %q: commands go to launcherctl; %w", flags.Arg(0), errUsage)
+	case *showVersion:
+		fmt.Println("launcherd", version.Number)
+		return nil
+	}
+	c, err := config.Load(*path)
+	if err != nil {
+		return err
+	}
+	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	stop, hurry := onSignals(context.Background(), log)
+	return daemon.Run(stop, daemon.Options{Config: c, Log: log, Hurry: hurry.Done()})
+}
+
+// runPrivate serves for launcherctl, which writes the model to standard input
+// and holds that open for as long as it lives. It reads the events itself.
+func runPrivate() error {
+	var adhoc config.Adhoc
+	if err := json.NewDecoder(os.Stdin).Decode(&adhoc); err != nil {
+		return fmt.Errorf("only launcherctl may start a private launcher: %w", err)
+	}
+	c, err := adhoc.Load()
+	if err != nil {
+		return err
+	}
+	owned, orphan := context.WithCancel(context.Background())
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		orphan()
+	}()
+	log := slog.New(slog.DiscardHandler)
+	stop, hurry := onSignals(owned, log)
+	return daemon.Run(stop, daemon.Options{Config: c, Log: log, Private: true, Hurry: hurry.Done()})
+}
+
+// onSignals returns contexts that end at the first SIGTERM or SIGINT, and at the second.
+func onSignals(parent context.Context, log *slog.Logger) (first, second context.Context) {
+	second, hurry := context.WithCancel(parent)
+	first, stop := context.WithCancel(second)
+	signals := make(chan os.Signal, 4)
+	// A closed terminal or log pipe must not take the gateway away from running workers.
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	go func() {
+		for s := range signals {
+			switch {
+			case s == syscall.SIGHUP:
+				log.Warn("ignoring SIGHUP: the configuration is read only when launcherd starts")
+			case first.Err() == nil:
+				stop()
+			default:
+				hurry()
+			}
+		}
+	}()
+	return first, second
+}

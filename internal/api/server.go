@@ -1,0 +1,110 @@
+// Package api is the daemon's control interface, JSON over HTTP on a Unix
+// socket, and the client by which launcherctl uses it.
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"launcherd/internal/events"
+	"launcherd/internal/fleet"
+)
+
+const maxRequest = 64 << 10
+
+// A Launcher is what the control interface looks at and drives.
+type Launcher interface {
+	State() fleet.State
+	Log(fleet.LogQuery) (fleet.Log, error)
+	Start(model string) error
+	Stop(model string) error
+	Restart(model string, replica *int) error
+}
+
+// A Server answers on the control socket.
+type Server struct {
+	Launcher    Launcher
+	Usage       func(model string) fleet.Usage
+	Events      *events.Log
+	Version     string
+	PID         int
+	Endpoints   []fleet.Address
+	MetricsHost string
+}
+
+// A Target is a model, or one of its workers.
+type Target struct {
+	Model   string `json:"model"`
+	Replica *int   `json:"replica,omitempty"`
+}
+
+type eventQuery struct {
+	After int64 `json:"after"`
+}
+
+type none struct{}
+
+type access bool
+
+const (
+	anyone    access = false
+	operators access = true // the daemon's user, its group, and root
+)
+
+// HTTP returns the HTTP server for the control socket.
+func (s *Server) HTTP() *http.Server {
+	mux := http.NewServeMux()
+	route(mux, "GET /v1/status", anyone, func(p peer, _ none) (Status, error) { return s.status(p.trusted), nil })
+	route(mux, "GET /v1/devices", anyone, func(peer, none) (fleet.Hardware, error) { return s.Launcher.State().Hardware, nil })
+	route(mux, "POST /v1/events", operators, func(_ peer, q eventQuery) ([]events.Entry, error) { return s.Events.After(q.After), nil })
+	route(mux, "POST /v1/logs", operators, func(_ peer, q fleet.LogQuery) (fleet.Log, error) { return s.Launcher.Log(q) })
+	route(mux, "POST /v1/start", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Start(t.Model) })
+	route(mux, "POST /v1/stop", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Stop(t.Model) })
+	route(mux, "POST /v1/restart", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Restart(t.Model, t.Replica) })
+	return &http.Server{
+		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: maxRequest,
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			return context.WithValue(ctx, peerKey{}, identify(c))
+		},
+	}
+}
+
+type peerKey struct{}
+
+type failure struct {
+	Error string `json:"error"`
+}
+
+// route is the only way to add a route, so none can lack its access rule.
+func route[In, Out any](mux *http.ServeMux, pattern string, needs access, handle func(peer, In) (Out, error)) {
+	mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		caller, _ := r.Context().Value(peerKey{}).(peer)
+		if needs == operators && !caller.trusted {
+			reply(w, http.StatusForbidden, failure{fmt.Sprintf("this is only for %s: use sudo, or join that group and log in again", whoIsTrusted())})
+			return
+		}
+		var in In
+		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest)).Decode(&in); err != nil && !errors.Is(err, io.EOF) {
+			reply(w, http.StatusBadRequest, failure{"cannot read the request: " + err.Error()})
+			return
+		}
+		out, err := handle(caller, in)
+		if err != nil {
+			reply(w, http.StatusConflict, failure{err.Error()})
+			return
+		}
+		reply(w, http.StatusOK, out)
+	})
+}
+
+func reply(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // it fails only for a caller that has left
+}

@@ -1,0 +1,126 @@
+package api
+
+import (
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"launcherd/internal/fleet"
+)
+
+// Status is the node at a glance.
+type Status struct {
+	Version   string    `json:"version"`
+	PID       int       `json:"pid"`
+	Endpoints []string  `json:"endpoints"` // "http://HOST:PORT" or "unix:PATH"
+	Inventory Inventory `json:"inventory"`
+	Models    []Model   `json:"models"`
+}
+
+// Inventory is how well the hardware is known.
+type Inventory struct {
+	Kind    fleet.Kind `json:"kind,omitempty"`
+	Devices int        `json:"devices"`
+	Stale   bool       `json:"stale"`
+	Error   string     `json:"error,omitempty"`
+}
+
+// A Model is one served name.
+type Model struct {
+	Name     string       `json:"name"`
+	Aliases  []string     `json:"aliases,omitempty"`
+	State    string       `json:"state"` // ready, degraded, starting, waiting, failed, stopping or stopped
+	Window   int          `json:"window"`
+	InFlight int          `json:"in_flight"`
+	Queued   int          `json:"queued"`
+	Signal   fleet.Signal `json:"signal"`
+	Warnings []string     `json:"warnings,omitempty"`
+	Workers  []Worker     `json:"workers"`
+}
+
+// A Worker is one replica.
+type Worker struct {
+	ID         string      `json:"id"`
+	State      fleet.Phase `json:"state"`
+	Detail     string      `json:"detail,omitempty"` // the step of its start, or what it waits for
+	Since      time.Time   `json:"since,omitzero"`
+	PID        int         `json:"pid"`
+	Devices    []int       `json:"devices"`
+	MetricsURL string      `json:"metrics_url"`
+	Attempt    int         `json:"attempt"`
+	Restarts   int         `json:"restarts"`
+	InFlight   int         `json:"in_flight"`
+	Replacing  bool        `json:"replacing,omitempty"`
+	Blocked    bool        `json:"blocked,omitempty"`
+
+	FailedStarts int       `json:"failed_starts,omitempty"`
+	Error        string    `json:"error,omitempty"`
+	ErrorLine    string    `json:"error_line,omitempty"` // from the log, so only for those who may read that
+	RetryAt      time.Time `json:"retry_at,omitzero"`
+}
+
+// status words the launcher's state and admission's usage for a caller.
+func (s *Server) status(trusted bool) Status {
+	state := s.Launcher.State()
+	h := state.Hardware
+	status := Status{
+		Version: s.Version, PID: s.PID, Models: []Model{},
+		Inventory: Inventory{Kind: h.Kind, Devices: len(h.Devices), Stale: h.Stale, Error: h.Error},
+	}
+	for _, a := range s.Endpoints {
+		status.Endpoints = append(status.Endpoints, Endpoint(a))
+	}
+	for _, m := range state.Models {
+		usage := s.Usage(m.Model.Name)
+		model := Model{
+			Name: m.Model.Name, Aliases: m.Model.Aliases, State: summary(m), Warnings: m.Warnings, Workers: []Worker{},
+			Window: usage.Window, InFlight: usage.InFlight, Queued: usage.Queued, Signal: usage.Signal,
+		}
+		for _, w := range m.Workers {
+			model.Workers = append(model.Workers, s.worker(w, usage, trusted))
+		}
+		status.Models = append(status.Models, model)
+	}
+	return status
+}
+
+func (s *Server) worker(w fleet.WorkerState, usage fleet.Usage, trusted bool) Worker {
+	worker := Worker{
+		ID: w.Attempt.Worker.String(), State: w.Phase, Detail: w.Detail, Since: w.Since,
+		PID: w.PID, Devices: append([]int{}, w.Devices...), Attempt: w.Attempt.Number,
+		Restarts: w.Restarts, InFlight: usage.Workers[w.Attempt], Replacing: w.Replacing, Blocked: w.Blocked,
+		FailedStarts: w.FailedStarts, RetryAt: w.RetryAt,
+	}
+	if w.MetricsPort != 0 {
+		worker.MetricsURL = Endpoint(fleet.Address{Network: "tcp", Addr: net.JoinHostPort(s.MetricsHost, strconv.Itoa(w.MetricsPort))}) + "/metrics"
+	}
+	if w.Failure != nil {
+		if worker.Error = w.Failure.Reason; trusted {
+			worker.ErrorLine = w.Failure.Line
+		}
+	}
+	return worker
+}
+
+// summary is a model's state in one word.
+func summary(m fleet.ModelState) string {
+	some := func(match func(fleet.WorkerState) bool) bool { return slices.ContainsFunc(m.Workers, match) }
+	ready := len(m.Routes.Serving)
+	switch {
+	case m.Stopped && len(m.Workers) == 0:
+		return "stopped"
+	case m.Stopped:
+		return "stopping"
+	case ready > 0 && ready == len(m.Workers):
+		return "ready"
+	case ready > 0:
+		return "degraded"
+	case some(func(w fleet.WorkerState) bool { return w.Phase == fleet.Starting }):
+		return "starting"
+	case some(func(w fleet.WorkerState) bool { return w.Phase == fleet.Failed }):
+		return "failed"
+	default:
+		return "waiting"
+	}
+}

@@ -1,0 +1,38 @@
+package plan
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+
+	"launcherd/internal/fleet"
+)
+
+// Digest identifies the settings that a model's engines are started with. A
+// worker whose record has another digest is replaced, so it must not change
+// between releases for the same settings: a new setting is left out while it is unset.
+func Digest(m fleet.Model) string {
+	env := map[string]string{}
+	for name, value := range m.Env {
+		env[name] = value.Text
+	}
+	text, _ := json.Marshal(struct {
+		Name        string            `json:"name"`
+		Source      string            `json:"source"`
+		Command     []string          `json:"command,omitempty"`
+		Transport   string            `json:"transport"`
+		Parallel    [4]int            `json:"parallel"`
+		Devices     []int             `json:"devices,omitempty"`
+		Bytes       int64             `json:"bytes,omitempty"`
+		Fraction    float64           `json:"fraction,omitempty"`
+		Dir         string            `json:"dir"`
+		Args        []string          `json:"args,omitempty"`
+		Env         map[string]string `json:"env,omitempty"`
+		Speculative string            `json:"speculative,omitempty"`
+	}{
+		m.Name, m.Source, m.Runtime.Command, m.Runtime.Transport,
+		[4]int{m.Parallel.Tensor, m.Parallel.Pipeline, m.Parallel.Data, m.Parallel.Context},
+		m.Devices, m.Memory.Bytes, m.Memory.Fraction, m.Dir, m.Args, env, m.Speculative,
+	})
+	return fmt.Sprintf("%x", sha256.Sum256(text))
+}

@@ -1,0 +1,26 @@
+package plan
+
+import (
+	"slices"
+
+	"launcherd/internal/fleet"
+)
+
+// Outlook says whether another worker of a model is on its way, so that a request
+// that no ready one can take should wait, and what its client is told if not.
+func Outlook(stopped bool, workers []fleet.WorkerState) (coming bool, reason string) {
+	some := func(match func(fleet.WorkerState) bool) bool { return slices.ContainsFunc(workers, match) }
+	switch {
+	case stopped:
+		return false, "its operator has stopped it"
+	case some(func(w fleet.WorkerState) bool { return w.FailedStarts > 0 }):
+		// Retries may go on, but minutes of waiting for the same failure serve nobody.
+		return false, "it failed to start, and `launcherctl status` says why"
+	case some(func(w fleet.WorkerState) bool { return w.Phase != fleet.Ready && !w.Blocked }):
+		return true, "it is starting"
+	case some(func(w fleet.WorkerState) bool { return w.Blocked }):
+		return false, "it lacks devices to run on, and `launcherctl status` says why"
+	default:
+		return false, "it has no other worker"
+	}
+}

@@ -1,0 +1,154 @@
+// Package site gives each worker what must be its own on the host, a scratch
+// folder, a socket and ports, and puts its command together from them.
+package site
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"launcherd/gpu"
+	"launcherd/internal/engine/vllm"
+	"launcherd/internal/fleet"
+	"launcherd/launcher/internal/record"
+	"launcherd/launcher/internal/shim"
+)
+
+// Engines' ports come from below the ephemeral range, from which their own ranks take theirs.
+const firstPort, portCount = 20000, 10000
+
+// maxTemp is the longest TMPDIR that leaves room, within the 107 bytes of a
+// socket's path, for a scratch folder and the names that vLLM makes in it.
+const maxTemp = 32
+
+// serviceEnv is what systemd tells the daemon, and would mislead an engine.
+var serviceEnv = []string{"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_FDS", "LISTEN_PID", "LISTEN_FDNAMES"}
+
+// A Host is where one launcher's workers run.
+type Host struct {
+	Records   record.Store
+	Inherited fleet.Env // what every worker gets from the daemon
+	home      string    // for workers that would have none
+	loopback  string
+}
+
+// NewHost returns the host of the launcher with the given state folder and environment.
+func NewHost(stateDir string, environ []string, loopback string) Host {
+	inherited := fleet.Env{}
+	for _, entry := range environ {
+		name, text, _ := strings.Cut(entry, "=")
+		if !slices.Contains(serviceEnv, name) && !slices.Contains(vllm.Disinherited, name) {
+			inherited.Set(name, text)
+		}
+	}
+	return Host{record.Store{Dir: filepath.Join(stateDir, "workers")}, inherited, filepath.Join(stateDir, "home"), loopback}
+}
+
+// A Launch is all that is needed to start one attempt.
+type Launch struct {
+	vllm.Site
+	fleet.Command
+}
+
+// Plan returns how an attempt would be started now. It changes nothing, and for
+// the same attempt gives the same answer unless a port has been taken.
+func (h Host) Plan(m fleet.Model, p fleet.Placement, attempt int) (Launch, error) {
+	dir := h.Records.WorkerDir(p.Worker)
+	// The state folder is in the name, which keeps two launchers on one host apart.
+	sum := sha256.Sum256(fmt.Append(nil, os.Getuid(), dir))
+	s := vllm.Site{Scratch: filepath.Join(h.temp(), fmt.Sprintf("launcherd-%x", sum[:6]))}
+	s.Address = fleet.Address{Network: "unix", Addr: filepath.Join(s.Scratch, "engine.sock")}
+
+	seed := sha256.Sum256(fmt.Append(sum[:], attempt))
+	port := int(binary.BigEndian.Uint16(seed[:]))
+	var err error
+	if m.Runtime.Transport == "tcp" {
+		if port, err = h.freePort(port); err != nil {
+			return Launch{}, err
+		}
+		s.Address = fleet.Address{Network: "tcp", Addr: net.JoinHostPort(h.loopback, strconv.Itoa(port))}
+	}
+	if m.Parallel.Data > 1 {
+		if s.RPCPort, err = h.freePort(port + 1); err != nil {
+			return Launch{}, err
+		}
+	}
+
+	command := vllm.Command(m, p, s, h.Inherited)
+	maps.Copy(command.Env, shim.Mark(dir))
+	maps.Copy(command.Env, h.homeFor(m))
+	if len(p.Devices) > 0 {
+		maps.Copy(command.Env, gpu.Env(p.Devices))
+	}
+	return Launch{s, command}, nil
+}
+
+// Env returns the environment in which a model's engines look for its files.
+func (h Host) Env(m fleet.Model) fleet.Env { return h.Inherited.With(m.Env).With(h.homeFor(m)) }
+
+// homeFor returns a HOME for a model whose own is missing or cannot hold caches.
+func (h Host) homeFor(m fleet.Model) fleet.Env {
+	if _, chosen := m.Env["HOME"]; chosen || unix.Access(h.Inherited.Get("HOME"), unix.W_OK) == nil {
+		return nil
+	}
+	return fleet.Env{"HOME": {Text: h.home}}
+}
+
+func (h Host) temp() string {
+	if dir := h.Inherited.Get("TMPDIR"); filepath.IsAbs(dir) && len(dir) <= maxTemp && unix.Access(dir, unix.W_OK) == nil {
+		return dir
+	}
+	return "/tmp"
+}
+
+// freePort returns the first port that can be bound, counting from a seed. It
+// binds without SO_REUSEPORT, so a port that another server would share is not free.
+func (h Host) freePort(seed int) (port int, err error) {
+	for i := range 200 {
+		port = firstPort + (seed+i)%portCount // firstPort is a multiple of portCount, so a port is its own seed
+		var l net.Listener
+		if l, err = net.Listen("tcp", net.JoinHostPort(h.loopback, strconv.Itoa(port))); err == nil {
+			return port, l.Close()
+		}
+	}
+	return 0, fmt.Errorf("cannot find a free port for the engine: %w", err)
+}
+
+// Prepare makes the folders of a launch, emptying what an earlier attempt left.
+func (h Host) Prepare(l Launch) error {
+	if l.Env.Get("HOME") == h.home {
+		if err := os.MkdirAll(h.home, 0o750); err != nil {
+			return err
+		}
+	}
+	if err := Clear(l.Scratch); err != nil {
+		return err
+	}
+	return os.Mkdir(l.Scratch, 0o700) // fails if anyone else got there first
+}
+
+// Clear removes a scratch folder. It lies where anyone may write, so only our own is touched.
+func Clear(scratch string) error {
+	info, err := os.Lstat(scratch)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if stat, ok := info.Sys().(*syscall.Stat_t); !ok || int(stat.Uid) != os.Getuid() {
+		return fmt.Errorf("%s belongs to another user: remove it, or set TMPDIR to a folder of your own", scratch)
+	}
+	return os.RemoveAll(scratch)
+}

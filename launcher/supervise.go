@@ -1,0 +1,108 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"launcherd/internal/engine/vllm"
+	"launcherd/internal/fleet"
+	"launcherd/launcher/internal/record"
+	"launcherd/launcher/internal/shim"
+	"launcherd/launcher/internal/site"
+	"launcherd/launcher/internal/startup"
+)
+
+// This file is the slow side of an attempt. It runs outside the loop, and touches a worker only in the events that it posts.
+
+// diagnosedTail is how much of the end of a log is searched for the cause of a failure.
+const diagnosedTail = 1 << 20
+
+// supervise follows the worker's attempt to its end, launching it first unless it has been adopted.
+func (l *Launcher) supervise(w *worker, m fleet.Model, launch *site.Launch) {
+	ctx, stop := context.WithCancel(context.Background())
+	w.stop = stop
+	spec := w.spec
+	engine := startup.Engine{
+		Record:       l.host.Records.Record(spec.Attempt),
+		Address:      spec.Address,
+		StallTimeout: cmp.Or(m.StallTimeout, time.Minute), // a model that has left the configuration has none
+		OnStep:       func(step string) { l.post(func() { w.step = step }) },
+	}
+	if m.Flags.Speculates && launch != nil {
+		engine.WarmUp = m.Name
+	}
+	go func() {
+		defer stop()
+		var why fleet.Diagnosis
+		if err := l.launch(spec, launch); err != nil {
+			why = cannotLaunch(err)
+		} else {
+			why = l.follow(ctx, w, engine)
+		}
+		_ = site.Clear(spec.Scratch) // the next attempt tries again, and reports it
+		l.post(func() { l.ended(w, why) })
+	}()
+}
+
+func (l *Launcher) launch(spec record.Spec, launch *site.Launch) error {
+	if launch == nil {
+		return nil
+	}
+	r, err := l.host.Records.Create(spec)
+	if err != nil {
+		return err
+	}
+	if err := l.host.Prepare(*launch); err != nil {
+		return err
+	}
+	return shim.Spawn(l.options.Launcherd, r, l.host.Inherited.With(launch.Env), l.options.Tethered)
+}
+
+func cannotLaunch(err error) fleet.Diagnosis {
+	if errors.Is(err, shim.ErrNotRunnable) {
+		return fleet.Diagnosis{Reason: fmt.Sprintf("%v; check the runtime's `command`", err)}
+	}
+	return fleet.Diagnosis{Reason: fmt.Sprintf("cannot prepare its launch: %v", err)}
+}
+
+// follow watches a launched engine, stops it when ctx ends, and returns why it
+// ended once none of its processes is left.
+func (l *Launcher) follow(ctx context.Context, w *worker, engine startup.Engine) fleet.Diagnosis {
+	r := engine.Record
+	defer context.AfterFunc(ctx, func() { shim.Stop(r) })()
+
+	starting, cancel := context.WithCancel(ctx)
+	awaited := make(chan struct{})
+	go func() {
+		defer close(awaited)
+		l.await(starting, w, engine)
+	}()
+	exit, recorded := shim.Wait(r)
+	cancel()
+	<-awaited // so that no news of this attempt follows that of its end
+
+	if !recorded {
+		return fleet.Diagnosis{Reason: "its shim was killed, so launcherd ended the engine"}
+	}
+	log, _, _ := r.Tail(diagnosedTail) // without a log there is still the exit
+	return vllm.Diagnose(log, exit)
+}
+
+func (l *Launcher) await(ctx context.Context, w *worker, engine startup.Engine) {
+	pids, err := shim.AwaitPIDs(engine.Record)
+	if err != nil {
+		l.post(func() { l.stalled(w, fleet.Diagnosis{Reason: "its record is incomplete: " + err.Error()}) })
+		return
+	}
+	l.post(func() { w.pid = pids.Engine })
+	engine.Shim = pids.Shim
+	cards, err := engine.Await(ctx)
+	if failure, ok := errors.AsType[*startup.Failure](err); ok {
+		l.post(func() { l.stalled(w, failure.Diagnosis) })
+	} else if err == nil {
+		l.post(func() { l.ready(w, cards) })
+	}
+}

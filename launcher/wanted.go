@@ -1,0 +1,143 @@
+package launcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"launcherd/internal/fleet"
+	"launcherd/internal/modelinfo"
+	"launcherd/internal/stored"
+	"launcherd/launcher/internal/plan"
+	"launcherd/launcher/internal/site"
+)
+
+// stopsVersion is the format of the file that lists the models that the operator has stopped.
+const stopsVersion = 1
+
+func stopsPath(o Options) string { return filepath.Join(o.StateDir, "stopped.json") }
+
+// wantedBy returns the configured models, less those that the operator has stopped.
+func wantedBy(o Options) (plan.Wanted, error) {
+	stopped, err := stored.Read[[]string](stopsPath(o), stopsVersion)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+		return plan.Wanted{}, fmt.Errorf("%w; remove it to start every model", err)
+	}
+	wanted := plan.Wanted{DrainLimit: drainLimit}
+	for _, m := range o.Models {
+		wanted.Models = append(wanted.Models, plan.Model{Model: m, Digest: plan.Digest(m), Stopped: slices.Contains(stopped, m.Name)})
+	}
+	return wanted, nil
+}
+
+// shapesOf reads the models' files. A model whose files cannot be read has no shape, and an error.
+func shapesOf(ctx context.Context, host site.Host, models []fleet.Model) ([]fleet.Shape, []error) {
+	shapes, errs := make([]fleet.Shape, len(models)), make([]error, len(models))
+	var g errgroup.Group
+	g.SetLimit(16)
+	for i, m := range models {
+		g.Go(func() error {
+			shapes[i], errs[i] = modelinfo.Read(ctx, m, host.Env(m))
+			return nil
+		})
+	}
+	_ = g.Wait()
+	return shapes, errs
+}
+
+func (l *Launcher) readShapes(ctx context.Context) {
+	go func() {
+		shapes, _ := shapesOf(ctx, l.host, l.options.Models) // the engine will fetch them, or say why it cannot
+		l.post(func() {
+			for i := range l.wanted.Models {
+				l.wanted.Models[i].Shape = shapes[i]
+			}
+			l.shaped = true
+		})
+	}()
+}
+
+// Start lets a model run: one that was stopped, or whose workers have failed.
+// Like Stop and Restart, it returns once State shows the change under way.
+func (l *Launcher) Start(model string) error {
+	return l.command(func(now time.Time) error {
+		for _, w := range l.workers {
+			if w.ID().Model == model && w.Phase != fleet.Ready {
+				w.Pardon(now)
+			}
+		}
+		return l.setStopped(model, false)
+	})
+}
+
+// Stop drains and stops a model's workers. It stays stopped, also when the daemon starts anew.
+func (l *Launcher) Stop(model string) error {
+	return l.command(func(time.Time) error { return l.setStopped(model, true) })
+}
+
+// Restart replaces a model's workers one at a time or, given a replica, that one at once.
+func (l *Launcher) Restart(model string, replica *int) error {
+	return l.command(func(now time.Time) error {
+		for _, w := range l.workers {
+			if w.ID().Model != model || replica != nil && w.ID().Replica != *replica {
+				continue
+			}
+			if w.Pardon(now); w.Phase.Alive() {
+				w.Replace = plan.InTurn
+				if replica != nil {
+					w.Replace = plan.Now
+				}
+			}
+		}
+		return l.setStopped(model, false)
+	})
+}
+
+var errShuttingDown = errors.New("launcherd is shutting down")
+
+// command runs an operator's change in the loop.
+func (l *Launcher) command(change func(now time.Time) error) error {
+	result := make(chan error, 1)
+	posted := l.post(func() {
+		if l.closing {
+			result <- errShuttingDown
+			return
+		}
+		now := time.Now()
+		err := change(now)
+		l.hardware.changed(now) // the operator may have just made room
+		l.settle()
+		result <- err
+	})
+	if !posted {
+		return errShuttingDown
+	}
+	return <-result
+}
+
+func (l *Launcher) setStopped(model string, stop bool) error {
+	i := slices.IndexFunc(l.wanted.Models, func(m plan.Model) bool { return m.Name == model })
+	if i < 0 {
+		return fmt.Errorf("%q is no longer in the configuration", model)
+	}
+	if l.wanted.Models[i].Stopped == stop {
+		return nil
+	}
+	stopped := []string{}
+	for j, m := range l.wanted.Models {
+		if j == i && stop || j != i && m.Stopped {
+			stopped = append(stopped, m.Name)
+		}
+	}
+	if err := stored.Write(stopsPath(l.options), stopsVersion, stopped); err != nil {
+		return err
+	}
+	l.wanted.Models[i].Stopped = stop
+	return nil
+}
