@@ -25,7 +25,7 @@ const (
 type intake struct {
 	maxBody  int64
 	arriving *semaphore.Weighted // bytes of buffer held by bodies that are being read
-	decoders chan struct{}
+	decoders chan struct{}       // holds one value for each decoder at work
 }
 
 func newIntake(maxBody, maxArriving int64) *intake {
@@ -45,12 +45,12 @@ func unzstd(r io.Reader) (io.ReadCloser, error) {
 	return d.IOReadCloser(), nil
 }
 
-var decoders = map[string]decoder{"": nil, "identity": nil, "gzip": gunzip, "x-gzip": gunzip, "zstd": unzstd}
+var encodings = map[string]decoder{"": nil, "identity": nil, "gzip": gunzip, "x-gzip": gunzip, "zstd": unzstd}
 
 // receive returns the client's body, decoded.
 func (in *intake) receive(c *client) ([]byte, error) {
 	encoding := strings.ToLower(strings.Join(c.r.Header["Content-Encoding"], ", "))
-	decode, ok := decoders[encoding]
+	decode, ok := encodings[encoding]
 	if !ok {
 		return nil, problemf(http.StatusUnsupportedMediaType, "unsupported_encoding",
 			"cannot decode Content-Encoding %.50q; send gzip, zstd or a plain body", encoding).with("Accept-Encoding", "gzip, zstd")
@@ -76,6 +76,10 @@ func (in *intake) receive(c *client) ([]byte, error) {
 
 // decode works on a whole body, so that no slow sender holds a decoder's memory.
 func (in *intake) decode(decode decoder, body []byte) ([]byte, error) {
+	if !in.arriving.TryAcquire(int64(len(body))) { // it is still arriving until it is decoded
+		return nil, tooMany()
+	}
+	defer in.arriving.Release(int64(len(body)))
 	in.decoders <- struct{}{}
 	defer func() { <-in.decoders }()
 	r, err := decode(bytes.NewReader(body))
@@ -102,8 +106,7 @@ func (in *intake) readAll(r io.Reader, declared int64) ([]byte, error) {
 				size = most // rather than copy everything again for the spare byte
 			}
 			if !in.arriving.TryAcquire(size - held) {
-				return nil, problemf(http.StatusTooManyRequests, "uploads_full",
-					"too many request bodies are arriving at once; try again shortly").retryAfter(time.Second)
+				return nil, tooMany()
 			}
 			body = append(make([]byte, 0, size), body...)
 		}
@@ -123,6 +126,11 @@ func (in *intake) readAll(r io.Reader, declared int64) ([]byte, error) {
 func (in *intake) tooLarge() error {
 	return problemf(http.StatusRequestEntityTooLarge, "body_too_large",
 		"the request body is over the limit of %d bytes (%s); send less, or raise gateway.max_body", in.maxBody, humanize.IBytes(uint64(in.maxBody)))
+}
+
+func tooMany() error {
+	return problemf(http.StatusTooManyRequests, "uploads_full",
+		"too many request bodies are arriving at once; try again shortly").retryAfter(time.Second)
 }
 
 // unreadable blames the client for err, unless it is a problem already.
