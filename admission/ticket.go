@@ -28,6 +28,34 @@ const (
 // Route returns the worker to send the request to.
 func (t *Ticket) Route() fleet.Route { return t.call.Route }
 
+// Candidates returns the workers that could take the request now, the chosen one
+// among them unless it has left. It is nil for a pinned request.
+func (t *Ticket) Candidates() []fleet.Candidate {
+	t.gate.mu.Lock()
+	defer t.gate.mu.Unlock()
+	return t.gate.core.Candidates(time.Now(), &t.call)
+}
+
+// Steer settles the worker of a request that was admitted as Steered, and must
+// come before [Ticket.Route] is used. It moves the claim to a and reports true
+// if a can still take it. Otherwise the built-in choice stands, which the zero
+// Attempt asks for. Only the first Steer of a ticket counts.
+func (t *Ticket) Steer(a fleet.Attempt) (ok bool) {
+	t.gate.change(func(now time.Time) { ok = t.gate.core.Steer(now, &t.call, a) })
+	return ok
+}
+
+// FirstToken says that the worker has read the prompt and begun to answer.
+func (t *Ticket) FirstToken() {
+	t.gate.mu.Lock()
+	defer t.gate.mu.Unlock()
+	t.gate.core.FirstToken(time.Now(), &t.call)
+}
+
+// Charge gives the reply's token counts, real or estimated, for [Ticket.Release]
+// to settle the tenant's account with. A prompt of zero leaves the estimate.
+func (t *Ticket) Charge(prompt, completion int) { t.call.Charge(prompt, completion) }
+
 // Release gives the place back. Only the first Release or Move of a ticket counts.
 func (t *Ticket) Release(o Outcome) {
 	t.gate.change(func(now time.Time) { t.gate.core.Release(now, &t.call, o) })

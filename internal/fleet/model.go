@@ -71,16 +71,6 @@ type Flags struct {
 	QuietsAccessLog   bool     // the operator has set the access log's flags
 }
 
-// Limits bounds what a model's gate lets in and lets wait.
-type Limits struct {
-	MaxWaiting     int // per worker: the engine queue that counts as overload
-	MaxConcurrency int // the window's ceiling; zero to derive it from the workers' slots
-
-	QueueRequests int // zero for no waiting at all
-	QueueBytes    int64
-	QueueWait     time.Duration
-}
-
 // A Shape is what a model's files say about its size. A zero field means unknown.
 type Shape struct {
 	Heads, KVHeads int

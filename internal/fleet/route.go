@@ -1,9 +1,6 @@
 package fleet
 
-import (
-	"encoding/json"
-	"time"
-)
+import "encoding/json"
 
 // An Address is a socket, in the terms of net.Dial. The zero Address is none.
 type Address struct {
@@ -51,21 +48,3 @@ const (
 	SignalStale   Signal = "stale"   // there was one, and now it is old or frozen
 	SignalMissing Signal = "missing" // there has never been one
 )
-
-// Usage is admission's word on one model.
-type Usage struct {
-	Window      int
-	InFlight    int
-	Queued      int
-	QueuedBytes int64
-	Signal      Signal
-	Workers     map[Attempt]int // requests in flight, also on workers that have left the routes
-}
-
-// A Request is what may be recorded about a call: never its content.
-type Request struct {
-	ID      string    `json:"id"`
-	Route   string    `json:"route"`
-	Bytes   int64     `json:"bytes"`
-	Arrived time.Time `json:"arrived"`
-}

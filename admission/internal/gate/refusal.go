@@ -14,7 +14,10 @@ type Reason string
 const (
 	QueueFull    Reason = "queue_full"
 	WaitExpired  Reason = "wait_expired"
+	OverBudget   Reason = "wait_budget"
+	Shed         Reason = "shed"
 	NoWorkers    Reason = "no_workers"
+	WorkerGone   Reason = "worker_gone"
 	ShuttingDown Reason = "shutting_down"
 )
 
@@ -36,7 +39,9 @@ func (r *Refusal) Error() string { return r.Message }
 
 // Overload reports whether the cause is too many requests (a 429) rather than
 // nothing to serve them (a 503).
-func (r *Refusal) Overload() bool { return r.Reason == QueueFull || r.Reason == WaitExpired }
+func (r *Refusal) Overload() bool {
+	return r.Reason == QueueFull || r.Reason == WaitExpired || r.Reason == OverBudget || r.Reason == Shed
+}
 
 // shut returns the refusal that every request gets, or nil if there is none.
 func (g *Gate) shut() *Refusal {

@@ -1,0 +1,106 @@
+package fleet
+
+import "time"
+
+// How a prompt is measured without a tokenizer.
+const (
+	BytesPerToken   = 4
+	PrefixBlock     = 256                                   // bytes of prompt for each hash in Request.Prefix
+	MaxPrefixBlocks = 131_072 * BytesPerToken / PrefixBlock // the rest of a prompt is not matched
+)
+
+// A Request is what admission knows of a call: never its content. Its JSON form
+// is what may be recorded.
+type Request struct {
+	ID      string    `json:"id"`
+	Route   string    `json:"route"`
+	Bytes   int64     `json:"bytes"`
+	Arrived time.Time `json:"arrived"`
+
+	Priority int    `json:"priority,omitempty"` // higher goes first; a gate expects a few dozen values at most
+	Tenant   string `json:"tenant,omitempty"`   // tenants of one priority get equal shares
+
+	Cost   int `json:"-"` // the sequences that it makes, n times its prompts; zero means one
+	Tokens int `json:"-"` // of its prompts, estimated
+
+	// Prefix has a hash for each whole PrefixBlock of the prompt, up to
+	// MaxPrefixBlocks. They are chained, so equal hashes mean equal prefixes.
+	// The gate reads it until the request's last ticket is released.
+	Prefix []uint64 `json:"-"`
+
+	Streams bool    `json:"-"` // the caller will report its first token
+	Pin     Attempt `json:"-"` // the only attempt that may take it; zero for any
+	Steered bool    `json:"-"` // the caller will steer its ticket before using the route
+}
+
+// A Detector is how a gate tells that its workers are saturated.
+type Detector string
+
+// The detectors. The zero Detector is AIMD.
+const (
+	AIMD        Detector = "aimd"        // a window that follows the engines' queues
+	Concurrency Detector = "concurrency" // a fixed number of sequences on each worker
+	Utilization Detector = "utilization" // thresholds on the engines' queues and KV caches
+)
+
+// A Policy is how a gate chooses among workers.
+type Policy string
+
+// The policies. The zero Policy is LeastLoaded.
+const (
+	CacheAware  Policy = "cache-aware"
+	LeastLoaded Policy = "least-loaded"
+	RoundRobin  Policy = "round-robin"
+)
+
+// Limits bounds what a model's gate lets in and lets wait.
+type Limits struct {
+	MaxWaiting     int // per worker: the engine queue that counts as overload
+	MaxConcurrency int // the window's ceiling; zero to derive it from the workers' slots
+
+	QueueRequests int // zero for no waiting at all
+	QueueBytes    int64
+	QueueWait     time.Duration
+	WaitBudget    time.Duration // an arrival that should expect a longer wait is refused; zero for none
+
+	Detector Detector
+
+	// For the Concurrency detector.
+	Concurrency int     // sequences on each worker, running and waiting: N + B; zero for 100
+	Headroom    float64 // the share by which a worker may exceed that, for prompts that it has cached
+
+	// For the Utilization detector: where a worker counts as saturated.
+	QueueDepth int     // zero for 5
+	KVUsage    float64 // zero for 0.8
+
+	Policy Policy
+}
+
+// Usage is admission's word on one model.
+type Usage struct {
+	Window      int // sequences that may be in flight
+	InFlight    int // requests
+	Queued      int
+	QueuedBytes int64
+	Signal      Signal
+	Workers     map[Attempt]int // requests in flight, also on workers that have left the routes
+
+	Bands   []Band // those with requests or lately active, highest first
+	Reserve int    // sequences that all bands but the highest may have in flight together; zero while no reserve is kept
+}
+
+// A Band is the requests of one priority.
+type Band struct {
+	Priority int `json:"priority"`
+	InFlight int `json:"in_flight"`
+	Queued   int `json:"queued"`
+}
+
+// A Candidate is a worker that could take a request.
+type Candidate struct {
+	Attempt          Attempt
+	InFlight         int     // sequences that the gate has sent it, less this request's
+	Running, Waiting int     // as of its last scrape
+	KVUsage          float64 // likewise; 0 to 1
+	Cached           float64 // the share of this prompt that it is thought to hold; 0 to 1
+}
