@@ -94,3 +94,6 @@ func (c *Client) explain(err error) error {
 	}
 	return fmt.Errorf("cannot talk to launcherd on %s: %w", c.path, err)
 }
+
+// Close drops the client's idle connections.
+func (c *Client) Close() { c.http.CloseIdleConnections() }

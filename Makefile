@@ -1,0 +1,75 @@
+# `make run` and `make test` need only Go, a C compiler and, for vLLM, Python.
+
+PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
+MODEL  ?= HuggingFaceTB/SmolLM2-135M-Instruct
+LISTEN ?= 127.0.0.1:8000
+ARGS   ?= --max-model-len 2048 --enforce-eager
+
+# Tools are kept outside the tree, so that a fresh clone finds them again.
+TOOLS         ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/launcherd/tools
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
+PYTHON_LINT   := $(TOOLS)/python-lint
+PYTHON_CLIENT := $(TOOLS)/python-client
+
+# go-nvml's header marks much of itself as deprecated.
+export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
+export VLLM_NO_USAGE_STATS := 1
+
+RELEASE := $(patsubst v%,%,$(shell git describe --tags --match 'v*' --dirty 2>/dev/null))
+LDFLAGS := $(if $(RELEASE),-X launcherd/internal/version.Number=$(RELEASE))
+
+.PHONY: build install uninstall run demo test lint test-real test-long runtime clean
+
+build:
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+install: build
+	install -D -t '$(DESTDIR)$(PREFIX)/bin' bin/launcherd bin/launcherctl
+
+uninstall:
+	rm -f '$(DESTDIR)$(PREFIX)/bin/launcherd' '$(DESTDIR)$(PREFIX)/bin/launcherctl'
+
+run: runtime
+	bin/launcherctl serve '$(MODEL)' --listen '$(LISTEN)' -- $(ARGS)
+
+# Installs vLLM only where launcherd would find none.
+runtime: build
+	@scripts/find-vllm.sh >/dev/null || bin/launcherctl runtime install
+
+demo: build
+	scripts/demo.sh
+
+test:
+	go test -race ./...
+
+lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
+	@command -v shellcheck >/dev/null || scripts/apt-install.sh shellcheck
+	go vet -tags real,long ./...
+	$(GOLANGCI_LINT) run
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINT)/bin/ruff check --no-cache
+	git ls-files -z '*.py' ':!*/testdata/*' | xargs -0 $(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null
+
+# One package at a time, since each starts engines of several gigabytes.
+test-real: runtime $(PYTHON_CLIENT)/bin/openai-installed
+	LAUNCHERD_TEST_VLLM="$$(scripts/find-vllm.sh)" LAUNCHERD_TEST_PYTHON=$(PYTHON_CLIENT)/bin/python \
+		go test -tags real -count 1 -p 1 -timeout 45m -v -run 'Real|VLLMKeeps' ./e2e ./internal/sim/server
+
+test-long:
+	go test -tags long -count 1 -p 1 -timeout 2h -v -run Long ./...
+	scripts/fuzz.sh
+
+clean:
+	rm -rf bin
+
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+$(PYTHON_LINT)/bin/mypy:
+	python3 -m venv $(PYTHON_LINT)
+	$(PYTHON_LINT)/bin/pip install --quiet ruff==0.17.8 mypy==2.5.0
+
+$(PYTHON_CLIENT)/bin/openai-installed:
+	python3 -m venv $(PYTHON_CLIENT)
+	$(PYTHON_CLIENT)/bin/pip install --quiet openai==3.76.1
+	touch $@

@@ -1,0 +1,176 @@
+// Package cli is launcherctl. Each command has a file, which parses, calls and prints.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"launcherd/internal/api"
+	"launcherd/internal/config"
+	"launcherd/internal/fleet"
+	"launcherd/internal/node"
+	"launcherd/internal/paths"
+	"launcherd/internal/version"
+)
+
+// An app is one run of launcherctl.
+type app struct {
+	in       *os.File
+	out, log *os.File
+
+	configPath, socketPath string
+	json                   bool
+}
+
+// A usageError is the caller's mistake, and gives exit status 2.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// An exitStatus ends a command that has already said all there is to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// Main runs launcherctl with the arguments that follow its name, and returns its exit status.
+func Main(args []string) int {
+	a := &app{in: os.Stdin, out: os.Stdout, log: os.Stderr}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+
+	root, parsed := a.rootCommand(), false
+	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err != nil && !parsed {
+		err = usagef("%w\nSee `%s --help`.", err, cmd.CommandPath())
+	}
+	return a.report(err)
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "launcherctl",
+		Short:         "Serve language models from this node's GPUs",
+		Version:       version.Number,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.configPath, "config", "", "the configuration `file`, which also names the daemon's socket")
+	flags.StringVar(&a.socketPath, "socket", "", "the daemon's control socket, at this `path`")
+	flags.BoolVar(&a.json, "json", false, "print JSON")
+
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, c := range commands {
+			c.GroupID = title
+			root.AddCommand(c)
+		}
+	}
+	group("Set up:", a.serveCommand(), a.runtimeCommand(), a.checkCommand(), a.planCommand())
+	group("Look:", a.statusCommand(), a.devicesCommand(), a.logsCommand(), a.eventsCommand(), a.chatCommand())
+	group("Change:", a.startCommand(), a.stopCommand(), a.restartCommand())
+	return root
+}
+
+// report prints an error, and returns the exit status for it.
+func (a *app) report(err error) int {
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	if problems, ok := errors.AsType[config.Problems](err); ok {
+		fmt.Fprintln(a.log, problems)
+		return 2
+	}
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted")
+	}
+	fmt.Fprintln(a.log, "launcherctl:", err)
+	if errors.As(err, new(usageError)) {
+		return 2
+	}
+	return 1
+}
+
+// print writes v as JSON if that was asked for, and otherwise lets human write.
+func (a *app) print(v any, human func(w io.Writer)) error {
+	if !a.json {
+		human(a.out)
+		return nil
+	}
+	encoder := json.NewEncoder(a.out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(v)
+}
+
+func (a *app) configFile() string { return cmp.Or(a.configPath, config.Find()) }
+
+// client returns a client of the daemon that the flags name. Given none, it
+// takes the first that answers of the configured one, a `serve`, and the service.
+func (a *app) client(ctx context.Context) (*api.Client, error) {
+	if a.socketPath != "" {
+		return api.NewClient(a.socketPath), nil
+	}
+	configured, err := config.Socket(a.configFile())
+	if a.configPath != "" {
+		return api.NewClient(configured), err
+	}
+	for _, path := range []string{configured, userSocket(), paths.SystemSocket} {
+		if path != "" && answers(ctx, path) {
+			return api.NewClient(path), nil
+		}
+	}
+	return api.NewClient(configured), err
+}
+
+func userSocket() string { return filepath.Join(paths.UserState(), "control.sock") }
+
+func answers(ctx context.Context, socket string) bool {
+	_, err := api.NewClient(socket).Status(ctx)
+	return !errors.Is(err, api.ErrNoDaemon)
+}
+
+// connect returns a client and the daemon's status, which most commands begin with.
+func (a *app) connect(ctx context.Context) (*api.Client, api.Status, error) {
+	client, err := a.client(ctx)
+	if err != nil {
+		return nil, api.Status{}, err
+	}
+	status, err := client.Status(ctx)
+	return client, status, err
+}
+
+// hardware asks the driver what the node has, whatever the configuration says.
+func (a *app) hardware(ctx context.Context) (fleet.Inventory, error) {
+	read, err := node.Inventory("", findLauncherd())
+	if err != nil {
+		return fleet.Inventory{}, err
+	}
+	return read(ctx)
+}
+
+// findLauncherd prefers the one beside this program, which is of the same release.
+func findLauncherd() string {
+	if self, err := os.Executable(); err == nil {
+		if sibling, err := exec.LookPath(filepath.Join(filepath.Dir(self), "launcherd")); err == nil {
+			return sibling
+		}
+	}
+	return "launcherd"
+}

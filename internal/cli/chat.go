@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/tidwall/gjson"
+
+	"launcherd/internal/api"
+	"launcherd/internal/socket"
+)
+
+// maxChatText bounds a message from standard input, and one event of a reply.
+const maxChatText = 16 << 20
+
+type message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+// A conversation is the body of a chat request.
+type conversation struct {
+	Model     string    `json:"model"`
+	Messages  []message `json:"messages"`
+	MaxTokens uint      `json:"max_tokens,omitempty"`
+	Stream    bool      `json:"stream"`
+}
+
+func (a *app) chatCommand() *cobra.Command {
+	var (
+		c      conversation
+		system string
+	)
+	cmd := &cobra.Command{
+		Use:     "chat [MODEL] [MESSAGE...]",
+		Short:   "Talk to a model through the gateway",
+		Long:    "Talk to a model through the gateway. Without a message, it reads one from\nstandard input or, on a terminal, holds a conversation.",
+		Example: "  launcherctl chat gemma \"Why is the sky blue?\"",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			_, status, err := a.connect(ctx)
+			if err != nil {
+				return err
+			}
+			if c.Model, args, err = chatModel(status, args); err != nil {
+				return err
+			}
+			if system != "" {
+				c.Messages = []message{{"system", system}}
+			}
+			gateway := socket.Client(api.Address(status.Endpoints[0]))
+			signal.Reset(os.Interrupt) // there is nothing to tidy, and a read from the terminal cannot be cancelled
+			switch {
+			case len(args) > 0:
+				return a.ask(ctx, gateway, &c, strings.Join(args, " "))
+			case isTerminal(a.in):
+				return a.converse(ctx, gateway, &c)
+			}
+			text, err := io.ReadAll(http.MaxBytesReader(nil, a.in, maxChatText))
+			if err != nil {
+				return fmt.Errorf("cannot read a message of at most 16 MiB: %w", err)
+			} else if len(bytes.TrimSpace(text)) == 0 {
+				return usagef("give a message, as an argument or on standard input")
+			}
+			return a.ask(ctx, gateway, &c, string(text))
+		},
+	}
+	cmd.Flags().StringVar(&system, "system", "", "a system `prompt`")
+	cmd.Flags().UintVar(&c.MaxTokens, "max-tokens", 0, "end each reply after `N` tokens")
+	return cmd
+}
+
+// chatModel takes the model off the front of args. With only one model, it may be left out.
+func chatModel(status api.Status, args []string) (model string, rest []string, err error) {
+	name := firstOf(args)
+	m, known := modelNamed(status, name)
+	switch {
+	case known && name != "":
+		return name, args[1:], nil
+	case known:
+		return m.Name, args, nil
+	case len(status.Models) == 1 && len(args) == 1:
+		return status.Models[0].Name, args, nil
+	case len(args) > 1: // it may be a LoRA adapter, and the gateway will say if it is not
+		return name, args[1:], nil
+	}
+	_, err = resolve(status, "")
+	return "", nil, err
+}
+
+func (a *app) converse(ctx context.Context, gateway *http.Client, c *conversation) error {
+	fmt.Fprintf(a.log, "Talking to %s. Ctrl-D ends it.\n", c.Model)
+	lines := bufio.NewScanner(a.in)
+	for fmt.Fprint(a.log, "> "); lines.Scan(); fmt.Fprint(a.log, "> ") {
+		if text := strings.TrimSpace(lines.Text()); text != "" {
+			a.report(a.ask(ctx, gateway, c, text))
+		}
+	}
+	fmt.Fprintln(a.log)
+	return lines.Err()
+}
+
+// ask prints the reply to text as it comes, and adds both to the conversation.
+func (a *app) ask(ctx context.Context, gateway *http.Client, c *conversation, text string) error {
+	turn := *c
+	turn.Messages, turn.Stream = append(slices.Clone(c.Messages), message{"user", text}), !a.json
+	body, _ := json.Marshal(turn)
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://launcherd/v1/chat/completions", bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := gateway.Do(req)
+	if err != nil {
+		return fmt.Errorf("cannot reach the gateway: %w", errors.Unwrap(err))
+	}
+	defer resp.Body.Close()
+
+	var reply string
+	if resp.StatusCode == http.StatusOK && turn.Stream {
+		reply, err = printStream(a.out, resp.Body)
+	} else if body, err = io.ReadAll(resp.Body); err == nil {
+		if resp.StatusCode != http.StatusOK {
+			return chatError(resp.Status, body)
+		}
+		reply = gjson.GetBytes(body, "choices.0.message.content").String()
+		_, err = fmt.Fprintf(a.out, "%s\n", body)
+	}
+	if err == nil {
+		c.Messages = append(turn.Messages, message{"assistant", reply})
+	}
+	return err
+}
+
+func printStream(w io.Writer, stream io.Reader) (string, error) {
+	defer fmt.Fprintln(w)
+	var reply strings.Builder
+	lines := bufio.NewScanner(stream)
+	lines.Buffer(nil, maxChatText)
+	for lines.Scan() {
+		if event, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: ")); ok {
+			if gjson.GetBytes(event, "error").Exists() {
+				return "", chatError("the reply broke off", event)
+			}
+			fmt.Fprint(io.MultiWriter(w, &reply), gjson.GetBytes(event, "choices.0.delta.content").String())
+		}
+	}
+	return reply.String(), lines.Err()
+}
+
+func chatError(what string, body []byte) error {
+	if message := gjson.GetBytes(body, "error.message"); message.Exists() {
+		return fmt.Errorf("%s: %s", what, message)
+	}
+	return fmt.Errorf("%s: %.200s; is this a chat model?", what, body)
+}

@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"launcherd/internal/config"
+	"launcherd/internal/fleet"
+	"launcherd/launcher"
+)
+
+type verdict struct {
+	Valid    bool            `json:"valid"`
+	Errors   config.Problems `json:"errors"`
+	Warnings config.Problems `json:"warnings"`
+	summary  string
+}
+
+func (a *app) checkCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "check",
+		Short: "Find every error in the configuration",
+		Long:  "Find every error in the configuration, and check that its models fit this node\nwhen nothing else uses it. It needs no daemon.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			v, err := a.check(cmd.Context())
+			if err != nil {
+				return err
+			}
+			v.Valid = len(v.Errors) == 0
+			err = a.print(v, func(w io.Writer) {
+				for _, warning := range v.Warnings {
+					warning.Message = "warning: " + warning.Message
+					fmt.Fprintln(a.log, warning)
+				}
+				if v.Valid {
+					fmt.Fprintln(w, v.summary)
+				}
+			})
+			if err == nil && !v.Valid {
+				return v.Errors
+			}
+			return err
+		},
+	}
+}
+
+func (a *app) check(ctx context.Context) (verdict, error) {
+	v := verdict{Errors: config.Problems{}, Warnings: config.Problems{}}
+	c, options, err := a.loadNode()
+	if problems, ok := errors.AsType[config.Problems](err); ok {
+		v.Errors = problems
+		return v, nil
+	} else if err != nil {
+		return v, err
+	}
+	v.Warnings = append(v.Warnings, c.Warnings...)
+	v.summary = fmt.Sprintf("%s is valid: %s", c.Path, english.Plural(len(c.Models), "model", ""))
+
+	read := options.Inventory
+	options.Inventory = func(ctx context.Context) (fleet.Inventory, error) {
+		inv, err := read(ctx)
+		return idle(inv), err
+	}
+	preview, err := launcher.Preview(ctx, options)
+	if err != nil {
+		v.Warnings = append(v.Warnings, config.Problem{Message: fmt.Sprintf("placement is not checked: %v", err)})
+		return v, ctx.Err()
+	}
+	v.Errors, v.Warnings = locate(c, preview.Unplaced), append(v.Warnings, locate(c, preview.Warnings)...)
+	v.summary += ", " + english.Plural(len(preview.Workers), "worker", "")
+	return v, nil
+}
+
+// idle returns the inventory with nothing running on it. What happens to use a
+// GPU at this moment is no fault of the configuration.
+func idle(inv fleet.Inventory) fleet.Inventory {
+	if inv.Saved {
+		return inv
+	}
+	inv.Devices = slices.Clone(inv.Devices)
+	for i := range inv.Devices {
+		d := &inv.Devices[i]
+		if d.Free, d.Processes = d.Memory, nil; d.Hold.Passing {
+			d.Hold = fleet.Hold{}
+		}
+	}
+	return inv
+}

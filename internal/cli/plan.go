@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"launcherd/internal/config"
+	"launcherd/internal/fleet"
+	"launcherd/internal/node"
+	"launcherd/internal/paths"
+	"launcherd/launcher"
+)
+
+func (a *app) planCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "plan",
+		Short: "Show where each worker would run, why, and its exact command",
+		Long:  "Show where each worker would run, why, and its exact command and environment.\nIt changes nothing and needs no daemon.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, options, err := a.loadNode()
+			if err != nil {
+				return err
+			}
+			preview, err := launcher.Preview(cmd.Context(), options)
+			if err != nil {
+				return err
+			}
+			for _, w := range c.Warnings {
+				preview.Warnings = append(preview.Warnings, fleet.Remark{Message: w.String()})
+			}
+			if err := a.print(preview, func(w io.Writer) { printPlan(w, preview) }); err != nil {
+				return err
+			}
+			return a.reportUnplaced(c, preview.Unplaced)
+		},
+	}
+}
+
+// loadNode reads the configuration for a command that makes no sense without one.
+func (a *app) loadNode() (*config.Config, launcher.Options, error) {
+	path := a.configFile()
+	if path == "" {
+		return nil, launcher.Options{}, usagef("there is no %s or %s: name a file with --config", paths.UserConfig(), paths.SystemConfig)
+	}
+	c, err := config.Load(path)
+	if err != nil {
+		return nil, launcher.Options{}, err
+	}
+	options, err := node.Options(c, findLauncherd())
+	return c, options, err
+}
+
+func (a *app) reportUnplaced(c *config.Config, unplaced []fleet.Remark) error {
+	if len(unplaced) == 0 {
+		return nil
+	}
+	fmt.Fprintln(a.log, locate(c, unplaced))
+	if slices.ContainsFunc(unplaced, func(r fleet.Remark) bool { return r.Invalid }) {
+		return exitStatus(2)
+	}
+	return exitStatus(1)
+}
+
+// locate points each remark at its model's table. Replicas that say the same say it once.
+func locate(c *config.Config, remarks []fleet.Remark) config.Problems {
+	problems := config.Problems{}
+	for _, r := range remarks {
+		problems = append(problems, c.Locate(r.Model, r.Message))
+	}
+	return slices.Compact(problems)
+}
+
+func printPlan(w io.Writer, p fleet.Preview) {
+	if len(p.Workers)+len(p.Unplaced) == 0 {
+		fmt.Fprintln(w, "No worker would run.")
+	}
+	changes := map[string]string{"start": "would start", "keep": "is running", "replace": "would be replaced"}
+	for _, worker := range p.Workers {
+		if p.Kind == fleet.CPU {
+			fmt.Fprintf(w, "%s %s on the CPU\n", worker.ID, changes[worker.Change])
+		} else {
+			fmt.Fprintf(w, "%s %s on GPU %s: %s\n", worker.ID, changes[worker.Change], fleet.JoinIndexes(worker.Devices), worker.Why)
+		}
+		fmt.Fprintf(w, "    cd %s\n", shellWord(worker.Dir))
+		for _, name := range slices.Sorted(maps.Keys(worker.Env)) {
+			fmt.Fprintf(w, "    %s=%s \\\n", name, shellWord(worker.Env[name].String()))
+		}
+		fmt.Fprintf(w, "    %s\n\n", shellLine(worker.Argv...))
+	}
+	for _, id := range p.Stopping {
+		fmt.Fprintf(w, "%s is running, and would stop\n", id)
+	}
+	for _, warning := range p.Warnings {
+		fmt.Fprintln(w, "warning:", strings.TrimPrefix(warning.Model+": "+warning.Message, ": "))
+	}
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// shellWord quotes text for any POSIX shell, in the way that reads best for JSON.
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+func shellLine(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = shellWord(word)
+	}
+	return strings.Join(quoted, " ")
+}

@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"launcherd/internal/api"
+	"launcherd/internal/fleet"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show the models, their windows and their workers",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, status, err := a.connect(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return a.print(status, func(w io.Writer) { printStatus(w, status, time.Now()) })
+		},
+	}
+}
+
+func printStatus(w io.Writer, s api.Status, now time.Time) {
+	fmt.Fprintf(w, "launcherd %s serves on %s\n", s.Version, strings.Join(s.Endpoints, " and "))
+	if s.Inventory.Stale {
+		fmt.Fprintf(w, "The inventory is stale: %s\n", s.Inventory.Error)
+	}
+	if len(s.Models) == 0 {
+		fmt.Fprintln(w, "No model is configured.")
+		return
+	}
+	models := newTable(w, "MODEL", "STATE", "WINDOW", "IN FLIGHT", "QUEUED", "SIGNAL")
+	workers := newTable(w, "WORKER", "STATE", "FOR", "GPUS", "PID", "RESTARTS", "METRICS")
+	var notes []string
+	for _, m := range s.Models {
+		if m.Window == 0 { // no worker serves
+			m.Signal = ""
+		}
+		models.row(m.Name, m.State, m.Window, m.InFlight, m.Queued, m.Signal)
+		for _, warning := range m.Warnings {
+			notes = append(notes, m.Name+": "+warning)
+		}
+		for _, worker := range m.Workers {
+			pid := ""
+			if worker.PID != 0 {
+				pid = strconv.Itoa(worker.PID)
+			}
+			workers.row(worker.ID, worker.State, age(worker.Since, now), fleet.JoinIndexes(worker.Devices), pid, worker.Restarts, worker.MetricsURL)
+			notes = append(notes, workerNotes(worker, now)...)
+		}
+	}
+	models.print()
+	workers.print()
+	if len(notes) > 0 {
+		fmt.Fprintf(w, "\n%s\n", strings.Join(notes, "\n"))
+	}
+}
+
+func workerNotes(w api.Worker, now time.Time) []string {
+	var notes []string
+	if w.Detail != "" {
+		notes = append(notes, w.ID+": "+w.Detail)
+	}
+	if w.Error == "" {
+		return notes
+	}
+	notes = append(notes, describeFailure(w))
+	if w.State == fleet.Failed && w.RetryAt.IsZero() {
+		notes = append(notes, "    It will not be tried again until `launcherctl start`, or until launcherd starts anew.")
+	} else if w.RetryAt.After(now) {
+		notes = append(notes, fmt.Sprintf("    The next try is in %s.", w.RetryAt.Sub(now).Round(time.Second)))
+	}
+	return notes
+}
+
+func describeFailure(w api.Worker) string {
+	what := "crashed"
+	if w.FailedStarts > 0 {
+		what = "failed to start"
+	}
+	text := fmt.Sprintf("%s %s: %s", w.ID, what, w.Error)
+	if w.ErrorLine != "" {
+		text += "\n    engine: " + w.ErrorLine
+	}
+	return text
+}
+
+// age says how long ago since was, in the one unit that suits it.
+func age(since, now time.Time) string {
+	switch d := now.Sub(since); {
+	case since.IsZero():
+		return ""
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%ds", int(d.Seconds()))
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%dm", int(d.Minutes()))
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%dh", int(d.Hours()))
+	default:
+		return fmt.Sprintf("%dd", int(d.Hours()/24))
+	}
+}

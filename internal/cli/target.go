@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"launcherd/internal/api"
+)
+
+// resolve finds what a name stands for: a model, an alias, or a worker as in
+// "gemma/0". No name stands for the only model.
+func resolve(status api.Status, name string) (api.Target, error) {
+	if m, ok := modelNamed(status, name); ok {
+		return api.Target{Model: m.Name}, nil
+	}
+	if slash := strings.LastIndexByte(name, '/'); slash > 0 {
+		m, ok := modelNamed(status, name[:slash])
+		if replica, err := strconv.Atoi(name[slash+1:]); ok && err == nil && replica >= 0 {
+			return api.Target{Model: m.Name, Replica: &replica}, nil
+		}
+	}
+	var names []string
+	for _, m := range status.Models {
+		names = append(names, m.Name)
+	}
+	switch {
+	case len(names) == 0:
+		return api.Target{}, usagef("the daemon has no models: add one to its configuration")
+	case name == "":
+		return api.Target{}, usagef("name a model: %s", strings.Join(names, ", "))
+	default:
+		return api.Target{}, usagef("there is no model or worker %q; the models are: %s", name, strings.Join(names, ", "))
+	}
+}
+
+func modelNamed(status api.Status, name string) (api.Model, bool) {
+	i := slices.IndexFunc(status.Models, func(m api.Model) bool {
+		return m.Name == name || slices.Contains(m.Aliases, name) || name == "" && len(status.Models) == 1
+	})
+	if i < 0 {
+		return api.Model{}, false
+	}
+	return status.Models[i], true
+}
+
+// workersOf returns the workers that a target stands for now.
+func workersOf(status api.Status, t api.Target) []api.Worker {
+	m, _ := modelNamed(status, t.Model)
+	return slices.DeleteFunc(slices.Clone(m.Workers), func(w api.Worker) bool { return t.Replica != nil && replicaOf(w) != *t.Replica })
+}
+
+func replicaOf(w api.Worker) int {
+	replica, _ := strconv.Atoi(w.ID[strings.LastIndexByte(w.ID, '/')+1:])
+	return replica
+}
+
+// firstOf returns the optional argument of a command.
+func firstOf(args []string) string {
+	if len(args) == 0 {
+		return ""
+	}
+	return args[0]
+}
