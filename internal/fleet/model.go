@@ -1,6 +1,9 @@
 package fleet
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Values that leave a count to placement.
 const (
@@ -28,6 +31,17 @@ type Model struct {
 
 	StallTimeout time.Duration
 	Limits       Limits
+	Plugin       string // the name of the one that chooses its workers; empty for none
+	Stages       []Stage
+}
+
+// A Stage is a set of body fields, served as the model "MODEL:NAME".
+type Stage struct {
+	Name string
+
+	// Each is a JSON object, or nil. A caller's value wins over one in Defaults
+	// and loses to one in Forced. Objects are merged member by member.
+	Defaults, Forced json.RawMessage
 }
 
 // A Runtime is an installed engine.
