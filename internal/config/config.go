@@ -23,6 +23,8 @@ type Config struct {
 	StateDir      string
 	ControlSocket string
 	Gateway       Gateway
+	Access        fleet.Access
+	Plugins       []fleet.Plugin // in the order written
 	Metrics       Metrics
 	Topology      string        // a saved inventory to use instead of probing; empty for none
 	Models        []fleet.Model // in the order written: the main file, then conf.d by name
@@ -35,6 +37,8 @@ type Config struct {
 type Gateway struct {
 	Listen  []fleet.Address
 	MaxBody int64
+
+	TLSCert, TLSKey string // PEM files; both or neither
 }
 
 // Metrics is where the workers' own metrics ports are opened.
@@ -55,6 +59,15 @@ func Load(path string) (*Config, error) {
 		n.runtime(table.leaf(), table)
 	}
 	return n.finish()
+}
+
+// LoadAccess reads only who may use the gateway, for a daemon that is running.
+func LoadAccess(path string) (fleet.Access, error) {
+	c, err := Load(path)
+	if err != nil {
+		return fleet.Access{}, err
+	}
+	return c.Access, nil
 }
 
 // Find returns the default file: the user's if it exists, else the system's if it exists, else "".
