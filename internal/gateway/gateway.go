@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,11 +39,24 @@ type Model struct {
 	Spec   fleet.Model
 	Gate   *admission.Gate
 	Routes fleet.Routes // for /v1/models and /ready; requests go where Gate says
+	Router Router       // nil for none
+}
+
+// A Router has the last word on which worker takes a request.
+type Router interface {
+	// Needs says what a question should hold beyond the usual facts.
+	Needs() fleet.Needs
+
+	// Route always returns, within a deadline of its own: with one of
+	// q.Candidates, a refusal whose status is 400 to 599, or the zero Answer.
+	Route(ctx context.Context, q fleet.Question) fleet.Answer
 }
 
 // A Gateway is the http.Handler that clients talk to.
 type Gateway struct {
 	catalog  atomic.Pointer[catalog]
+	access   atomic.Pointer[access]
+	accounts sync.Map // *account by key name, also of keys that have been removed
 	intake   *intake
 	upstream *upstream
 	metrics  *metrics
@@ -65,6 +79,7 @@ func New(o Options) *Gateway {
 		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
 	}
 	g.catalog.Store(newCatalog(nil, g.metrics))
+	g.access.Store(new(access))
 	registry.MustRegister(gateCollector{&g.catalog})
 	return g
 }
