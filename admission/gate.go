@@ -2,8 +2,9 @@
 //
 // A [Gate] keeps the engines of one model busy but not buried. It lets a window
 // of requests through, sized by the engines' own queue metrics; the rest wait in
-// a bounded queue, and beyond that are refused. Admitting a request checks and
-// claims in one step and yields a [Ticket], whose release is the only way out.
+// a bounded queue, by priority and fairly among tenants, and beyond that are
+// refused. Admitting a request checks and claims in one step and yields a
+// [Ticket], whose release is the only way out.
 //
 // This package adds only a lock, a clock and a timer. The decisions are made
 // below it, by code that is given the time.
@@ -61,7 +62,7 @@ func (g *Gate) Observe(samples map[fleet.Attempt]fleet.Sample) {
 
 // Close refuses every waiter and every later arrival. Tickets stay valid.
 func (g *Gate) Close() {
-	g.change(func(time.Time) { g.core.Close() })
+	g.change(g.core.Close)
 }
 
 // Usage returns what the gate holds now.

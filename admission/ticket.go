@@ -29,7 +29,7 @@ const (
 func (t *Ticket) Route() fleet.Route { return t.call.Route }
 
 // Candidates returns the workers that could take the request now, the chosen one
-// among them unless it has left. It is nil for a pinned request.
+// among them unless it has since left or failed. It is nil for a pinned request.
 func (t *Ticket) Candidates() []fleet.Candidate {
 	t.gate.mu.Lock()
 	defer t.gate.mu.Unlock()
@@ -39,7 +39,8 @@ func (t *Ticket) Candidates() []fleet.Candidate {
 // Steer settles the worker of a request that was admitted as Steered, and must
 // come before [Ticket.Route] is used. It moves the claim to a and reports true
 // if a can still take it. Otherwise the built-in choice stands, which the zero
-// Attempt asks for. Only the first Steer of a ticket counts.
+// Attempt asks for. Only the first Steer of a ticket counts, and a ticket from
+// [Ticket.Move] is to be steered afresh.
 func (t *Ticket) Steer(a fleet.Attempt) (ok bool) {
 	t.gate.change(func(now time.Time) { ok = t.gate.core.Steer(now, &t.call, a) })
 	return ok
@@ -54,6 +55,7 @@ func (t *Ticket) FirstToken() {
 
 // Charge gives the reply's token counts, real or estimated, for [Ticket.Release]
 // to settle the tenant's account with. A prompt of zero leaves the estimate.
+// It takes no lock, so it belongs to the goroutine that releases the ticket.
 func (t *Ticket) Charge(prompt, completion int) { t.call.Charge(prompt, completion) }
 
 // Release gives the place back. Only the first Release or Move of a ticket counts.

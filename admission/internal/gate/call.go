@@ -1,8 +1,11 @@
 package gate
 
 import (
+	"cmp"
+	"math"
 	"time"
 
+	"launcherd/admission/internal/fair"
 	"launcherd/admission/internal/pool"
 	"launcherd/admission/internal/queue"
 	"launcherd/internal/fleet"
@@ -18,26 +21,38 @@ type Call struct {
 	// call is opened or refused, and must not use the gate.
 	Wake func()
 
-	// The verdict, which never changes once given.
+	// The verdict, which only Steer changes once given.
 	Route   fleet.Route
 	Refusal *Refusal
 
-	entry  *queue.Entry[*Call] // while it waits
-	worker *pool.Worker        // while it is open
+	entry *queue.Entry[*Call] // while it waits
+	place fair.Place[*Call]
+	claim pool.Claim
 
-	deadline time.Time       // when its wait is used up
-	openedAt time.Time       // when it was given a worker
-	brokeOn  []fleet.Attempt // workers that it may have killed
+	deadline time.Time // when its wait is used up
+	openedAt time.Time // when it was given a worker
 	brokeAt  time.Time
+
+	prompt, completion int // its tokens, as the reply told them
+}
+
+const (
+	maxCost      = 1 << 20 // keeps sums of costs from overflowing
+	outputWeight = 2       // what a generated token is charged, against one of the prompt
+)
+
+// Charge notes the tokens that the call came to. A prompt of zero leaves the estimate.
+func (c *Call) Charge(prompt, completion int) { c.prompt, c.completion = prompt, completion }
+
+// tokens returns what the call's tenant owes for it so far. A worker's word is
+// kept within bounds, so that no reply can buy credit or overflow an account.
+func (c *Call) tokens() int64 {
+	sane := func(n int) int64 { return int64(min(max(n, 0), math.MaxInt32)) }
+	return cmp.Or(sane(c.prompt), int64(c.claim.Tokens())) + outputWeight*sane(c.completion)
 }
 
 // Waiting reports whether the call has yet to get its verdict.
 func (c *Call) Waiting() bool { return c.entry != nil }
-
-func (c *Call) leaveQueue() {
-	c.entry.Remove()
-	c.entry = nil
-}
 
 func (c *Call) wake() {
 	if c.Wake != nil {

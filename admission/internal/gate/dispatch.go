@@ -3,7 +3,6 @@ package gate
 import (
 	"time"
 
-	"launcherd/admission/internal/pool"
 	"launcherd/admission/internal/queue"
 )
 
@@ -16,12 +15,13 @@ func (g *Gate) Advance(now time.Time) {
 	if g.queued() == 0 {
 		return
 	}
+	g.dispatch(now)
 	for _, q := range g.queues() {
-		g.dispatch(now, q)
 		for c, ok := q.Expired(now); ok; c, ok = q.Expired(now) {
-			refuse(c, g.expiry(now, c))
+			g.refuse(now, c, g.expiry(now, c))
 		}
 	}
+	g.dispatch(now) // one who expired may have held up smaller ones
 }
 
 // Next returns when Advance must be called if nothing else happens first, or
@@ -34,7 +34,7 @@ func (g *Gate) Next(now time.Time) time.Time {
 	if at := g.window.OpensAt(); at.After(now) {
 		next = earlier(next, at)
 	}
-	return earlier(next, g.pool.RestEnds(now))
+	return earlier(earlier(next, g.fair.Lapse(now)), g.pool.RestEnds(now))
 }
 
 // earlier takes the zero time for never.
@@ -45,65 +45,79 @@ func earlier(a, b time.Time) time.Time {
 	return a
 }
 
-// queues returns the queues in the order in which they are served.
 func (g *Gate) queues() [2]*queue.Queue[*Call] { return [...]*queue.Queue[*Call]{&g.moved, &g.arrived} }
 
-func (g *Gate) dispatch(now time.Time, q *queue.Queue[*Call]) {
-	for c := range q.All() {
-		if w := g.place(now, c); w != nil {
-			c.leaveQueue()
-			g.open(now, c, w)
-			c.wake()
-		} else if g.full(now) || g.pool.Pick(now, nil) == nil {
-			return // otherwise only c is stuck, and those behind it may pass
+// dispatch opens waiters in turn. Nobody passes the first in line, so that
+// small requests cannot starve a large one.
+func (g *Gate) dispatch(now time.Time) {
+	if !g.dispatchMoved(now) {
+		return
+	}
+	for p := g.fair.Front(); p != nil && g.try(now, p.Value) == opened; {
+		p = g.fair.Front()
+	}
+}
+
+// dispatchMoved opens moved calls, and reports whether others may go after them.
+func (g *Gate) dispatchMoved(now time.Time) bool {
+	for c := range g.moved.All() {
+		if g.try(now, c) == noRoom {
+			return false
 		}
 	}
-}
-
-// place returns the worker that c can be opened on at once, or nil.
-func (g *Gate) place(now time.Time, c *Call) *pool.Worker {
-	w := g.pool.Pick(now, c.brokeOn)
-	if w != nil && g.full(now) {
-		g.limited = true
-		return nil
-	}
-	return w
-}
-
-// full reports whether there is no room for another request. Those on a
-// draining worker take nothing from the others' window, but the operator's
-// ceiling is on all.
-func (g *Gate) full(now time.Time) bool {
-	serving, left := g.pool.Open()
-	ceiling := g.limits.MaxConcurrency
-	return serving >= g.window.Limit(now) || ceiling > 0 && serving+left >= ceiling
+	return true
 }
 
 // requeue makes a moved call wait. If the only workers are those that it broke
 // on, it waits just long enough to learn whether they are to be replaced.
 func (g *Gate) requeue(c *Call) {
 	deadline := c.deadline
-	if !g.coming && !g.pool.Serves(c.brokeOn) {
+	if !g.coming && !g.pool.Serves(c.claim.Avoid) {
 		deadline = earlier(deadline, c.brokeAt.Add(notice))
 	}
-	c.entry = g.moved.Push(c, c.Request.Bytes, deadline)
+	g.enqueue(&g.moved, c, deadline)
 }
 
-// turnAway refuses every waiter if there is nothing left to wait for.
-func (g *Gate) turnAway() {
-	r := g.shut()
-	if r == nil {
-		return
+func (g *Gate) enqueue(q *queue.Queue[*Call], c *Call, deadline time.Time) {
+	c.entry = q.Push(c, c.Request.Bytes, deadline)
+	if pin := c.Request.Pin; c.claim.Pinned() {
+		if g.pinned[pin] == nil {
+			g.pinned[pin] = map[*Call]struct{}{}
+		}
+		g.pinned[pin][c] = struct{}{}
 	}
-	for _, q := range g.queues() {
-		for c := range q.All() {
-			refuse(c, r)
+}
+
+func (g *Gate) dequeue(c *Call) {
+	if c.Waiting() {
+		c.entry.Remove()
+		c.entry = nil
+		delete(g.pinned[c.Request.Pin], c)
+	}
+}
+
+// turnAway refuses the waiters who have nothing left to wait for.
+func (g *Gate) turnAway(now time.Time) {
+	for pin, calls := range g.pinned {
+		if !g.pool.Has(pin) {
+			for c := range calls {
+				g.refuse(now, c, g.barred(c))
+			}
+			delete(g.pinned, pin)
+		}
+	}
+	if r := g.shut(); r != nil {
+		for _, q := range g.queues() {
+			for c := range q.All() {
+				g.refuse(now, c, r)
+			}
 		}
 	}
 }
 
-func refuse(c *Call, r *Refusal) {
-	c.leaveQueue()
+func (g *Gate) refuse(now time.Time, c *Call, r *Refusal) {
+	g.dequeue(c)
+	c.place.Leave(now)
 	c.Refusal = r
 	c.wake()
 }

@@ -1,12 +1,14 @@
-// Package gate composes the window, the queue and the pool into the whole of
+// Package gate composes the window, the queues and the pool into the whole of
 // admission. It is single-threaded and is given the time, so the daemon and the
 // simulations run the same code.
 package gate
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
+	"launcherd/admission/internal/fair"
 	"launcherd/admission/internal/pool"
 	"launcherd/admission/internal/queue"
 	"launcherd/admission/internal/window"
@@ -14,19 +16,22 @@ import (
 )
 
 // A Gate admits the requests for one pool of workers. Every change to it is
-// followed by Advance, so that between calls nobody waits who could go.
+// followed by Advance, so that between calls the first in line cannot go.
 type Gate struct {
 	limits fleet.Limits
 	window *window.Window
-	pool   pool.Pool
+	pool   *pool.Pool
 
-	moved   queue.Queue[*Call] // go first, and are not bounded in count or bytes
-	arrived queue.Queue[*Call]
+	moved   queue.Queue[*Call]                   // go first, and are not bounded in count or bytes
+	arrived queue.Queue[*Call]                   // the other waiters, as they expire
+	fair    fair.Queue[*Call]                    // the same, as they are served; and every call's band and tenant
+	pinned  map[fleet.Attempt]map[*Call]struct{} // waiters, by the only worker that can take them
 
-	coming  bool   // a worker is on its way
-	reason  string // why none serves
-	closed  bool
-	limited bool // the window has held a request back since the last round of scrapes
+	inFlight int
+	coming   bool   // a worker is on its way
+	reason   string // why none serves
+	closed   bool
+	round    window.Round // what has happened since the last round of scrapes
 
 	pace   pace
 	broken casualties
@@ -34,24 +39,34 @@ type Gate struct {
 
 // New returns a gate with no workers yet, and one counted as coming.
 func New(limits fleet.Limits) *Gate {
-	return &Gate{limits: limits, window: window.New(limits), coming: true}
+	limits.Policy = cmp.Or(limits.Policy, fleet.LeastLoaded)
+	// The detectors' defaults are llm-d's.
+	limits.Concurrency = cmp.Or(limits.Concurrency, 100)
+	limits.QueueDepth = cmp.Or(limits.QueueDepth, 5)
+	limits.KVUsage = cmp.Or(limits.KVUsage, 0.8)
+	return &Gate{
+		limits: limits, window: window.New(limits), pool: pool.New(limits),
+		pinned: map[fleet.Attempt]map[*Call]struct{}{}, coming: true,
+	}
 }
 
 // Admit opens c on a worker, queues it or refuses it.
 func (g *Gate) Admit(now time.Time, c *Call) {
 	g.Advance(now) // those who were here first get what time has freed
 	c.deadline = now.Add(g.limits.QueueWait)
-	if c.Refusal = g.shut(); c.Refusal != nil {
+	if !g.enter(now, c) {
 		return
 	}
-	if w := g.place(now, c); w != nil {
-		g.open(now, c, w)
+	if g.fair.Rivals(&c.place) == 0 && g.dispatchMoved(now) && g.try(now, c) == opened {
 		return
 	}
-	if c.Refusal = g.overflow(now, c); c.Refusal == nil {
-		c.entry = g.arrived.Push(c, c.Request.Bytes, c.deadline)
-		g.Advance(now)
+	if r := g.makeRoom(now, c); r != nil {
+		g.refuse(now, c, r)
+		return
 	}
+	c.place.Wait()
+	g.enqueue(&g.arrived, c, c.deadline)
+	g.Advance(now)
 }
 
 // Release ends c, whether it is open or still waiting. Otherwise it does nothing.
@@ -63,12 +78,13 @@ func (g *Gate) Release(now time.Time, c *Call, o Outcome) {
 // Move ends c and admits its request again as next, ahead of all that have not been moved.
 func (g *Gate) Move(now time.Time, c *Call, o Outcome, next *Call) {
 	g.end(now, c, o)
-	next.Request, next.deadline, next.brokeOn, next.brokeAt = c.Request, c.deadline, c.brokeOn, c.brokeAt
+	next.Request, next.deadline, next.brokeAt = c.Request, c.deadline, c.brokeAt
+	next.claim.Avoid, next.claim.Moved = c.claim.Avoid, true
 	if o == Broken {
 		next.deadline = c.deadline.Add(now.Sub(c.openedAt)) // time on a worker is not waiting
-		next.brokeOn, next.brokeAt = append(slices.Clip(c.brokeOn), c.Route.Attempt), now
+		next.claim.Avoid, next.brokeAt = append(slices.Clip(c.claim.Avoid), c.Route.Attempt), now
 	}
-	if next.Refusal = g.shut(); next.Refusal == nil {
+	if g.enter(now, next) {
 		g.requeue(next)
 	}
 	g.Advance(now)
@@ -80,10 +96,10 @@ func (g *Gate) Route(now time.Time, r fleet.Routes) {
 	g.pool.Route(r.Serving)
 	g.window.Resize(now, sizeOf(r.Serving))
 	for _, c := range slices.Collect(g.moved.All()) { // their prospects have changed
-		c.leaveQueue()
+		g.dequeue(c)
 		g.requeue(c)
 	}
-	g.turnAway()
+	g.turnAway(now)
 	g.Advance(now)
 }
 
@@ -100,28 +116,34 @@ func sizeOf(routes []fleet.Route) window.Size {
 
 // Observe takes one round of scrapes.
 func (g *Gate) Observe(now time.Time, samples map[fleet.Attempt]fleet.Sample) {
-	open, _ := g.pool.Open()
-	g.window.Observe(now, window.Round{Samples: g.pool.Observe(samples), Open: open, Limited: g.limited})
-	g.limited = false
+	g.round.Samples = g.pool.Observe(samples)
+	g.round.Open, _ = g.pool.Load()
+	g.window.Observe(now, g.round)
+	g.round = window.Round{}
 	g.Advance(now)
 }
 
 // Close refuses all who wait and all who come later.
-func (g *Gate) Close() {
+func (g *Gate) Close(now time.Time) {
 	g.closed = true
-	g.turnAway()
+	g.turnAway(now)
 }
 
 // Usage returns what the gate holds.
 func (g *Gate) Usage(now time.Time) fleet.Usage {
-	return fleet.Usage{
+	u := fleet.Usage{
 		Window:      g.window.Limit(now),
-		InFlight:    g.inFlight(),
+		InFlight:    g.inFlight,
 		Queued:      g.queued(),
 		QueuedBytes: g.moved.Bytes() + g.arrived.Bytes(),
 		Signal:      g.window.Signal(),
-		Workers:     g.pool.Loads(),
+		Workers:     g.pool.Open(),
+		Bands:       g.fair.Bands(now),
 	}
+	if len(u.Bands) > 1 && g.pool.Size() > 0 {
+		u.Reserve = g.reserve(now)
+	}
+	return u
 }
 
 // Requests returns those that are open on a worker or lately broke on it, oldest first.
@@ -133,36 +155,47 @@ func (g *Gate) Requests(now time.Time, a fleet.Attempt) []fleet.Request {
 
 func (g *Gate) queued() int { return g.moved.Len() + g.arrived.Len() }
 
-func (g *Gate) inFlight() int {
-	serving, left := g.pool.Open()
-	return serving + left
+// enter books c under its band and tenant, or refuses it and reports false.
+func (g *Gate) enter(now time.Time, c *Call) bool {
+	r := &c.Request
+	c.claim.Request = r
+	if c.Refusal = g.barred(c); c.Refusal != nil {
+		return false
+	}
+	c.place = fair.Place[*Call]{Value: c, Cost: min(max(r.Cost, 1), maxCost), Bytes: r.Bytes}
+	g.fair.Enter(now, &c.place, r.Priority, r.Tenant)
+	return true
 }
 
 func (g *Gate) open(now time.Time, c *Call, w *pool.Worker) {
-	if g.inFlight() == 0 {
+	if g.inFlight++; g.inFlight == 1 {
 		g.pace.resume(now)
 	}
-	g.pool.Claim(w, &c.Request)
-	c.worker, c.Route, c.openedAt = w, w.Route(), now
+	g.dequeue(c)
+	g.pool.Claim(now, &c.claim, w)
+	c.place.Start(c.tokens())
+	c.Route, c.openedAt = w.Route(), now
+	c.wake()
 }
 
 func (g *Gate) end(now time.Time, c *Call, o Outcome) {
-	if c.Waiting() {
-		c.leaveQueue()
+	if w := c.claim.Worker(); w != nil {
+		g.inFlight--
+		g.pool.Release(now, &c.claim)
+		owed := c.tokens()
+		switch o {
+		case Served:
+			w.Served()
+			g.pace.complete(now, c.place.Cost)
+			g.round.Completed += c.claim.Weight
+		case Broken:
+			g.broken.add(now, c.Route.Attempt, c.claim.Record())
+		case Unreachable:
+			w.Unreachable(now)
+			owed = 0
+		}
+		c.place.Settle(owed)
 	}
-	w := c.worker
-	if w == nil {
-		return
-	}
-	c.worker = nil
-	g.pool.Release(w, &c.Request)
-	switch o {
-	case Served:
-		w.Served()
-		g.pace.complete(now)
-	case Broken:
-		g.broken.add(now, c.Route.Attempt, c.Request)
-	case Unreachable:
-		w.Unreachable(now)
-	}
+	g.dequeue(c)
+	c.place.Leave(now)
 }

@@ -146,6 +146,7 @@ func TestG2DrainingWorkerStaysCountedButTakesNoWindowFromOthers(t *testing.T) {
 	want := fleet.Usage{
 		Window: 16, InFlight: 32, Queued: 1, Signal: fleet.SignalMissing,
 		Workers: map[fleet.Attempt]int{worker(0, 0).Attempt: 16, worker(1, 0).Attempt: 16},
+		Bands:   []fleet.Band{{InFlight: 32, Queued: 1}},
 	}
 	if diff := cmp.Diff(want, d.usage()); diff != "" {
 		t.Error(diff)
@@ -192,7 +193,7 @@ func TestRequestsWaitForAWorkerOnlyWhileOneIsComing(t *testing.T) {
 func TestCloseRefusesWaitersArrivalsAndMoves(t *testing.T) {
 	d := drive(roomy, 1, 0, 1)
 	calls := d.admitMany(2)
-	d.Close()
+	d.Close(d.now)
 	expect(t, "m/0 shutting_down shutting_down", calls[0], calls[1], d.admit())
 	expect(t, "shutting_down", d.move(calls[0], gate.Broken))
 }

@@ -113,7 +113,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 				t.Skip()
 			}
 			m.closed = true
-			m.Close()
+			m.Close(m.now)
 		},
 	}
 }

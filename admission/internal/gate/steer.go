@@ -7,17 +7,19 @@ import (
 )
 
 // Candidates returns the workers that could take the open call c.
-func (g *Gate) Candidates(_ time.Time, c *Call) []fleet.Candidate {
-	return []fleet.Candidate{{Attempt: c.Route.Attempt}}
+func (g *Gate) Candidates(now time.Time, c *Call) []fleet.Candidate {
+	return g.pool.Candidates(now, &c.claim)
 }
 
-// Steer settles c's worker.
-func (g *Gate) Steer(_ time.Time, c *Call, a fleet.Attempt) bool {
-	return a == fleet.Attempt{} || a == c.Route.Attempt
+// Steer makes the worker of the open call c final, and reports whether it is the one asked for.
+func (g *Gate) Steer(now time.Time, c *Call, a fleet.Attempt) bool {
+	ok := g.pool.Steer(now, &c.claim, a)
+	if w := c.claim.Worker(); w != nil && w.Route().Attempt != c.Route.Attempt {
+		c.Route = w.Route()
+		g.Advance(now) // the worker that it left may have been at its own limit
+	}
+	return ok
 }
 
 // FirstToken notes that c's worker has read its prompt.
-func (g *Gate) FirstToken(time.Time, *Call) {}
-
-// Charge notes the tokens that c came to.
-func (c *Call) Charge(_, _ int) {}
+func (g *Gate) FirstToken(now time.Time, c *Call) { c.claim.FirstToken(now) }

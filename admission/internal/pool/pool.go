@@ -3,26 +3,41 @@
 package pool
 
 import (
+	"cmp"
+	"math/bits"
 	"slices"
 	"time"
 
+	"launcherd/admission/internal/prefix"
 	"launcherd/internal/fleet"
 )
 
+// The sizes of the prefix indexes, in blocks.
+const (
+	blockTokens  = fleet.PrefixBlock / fleet.BytesPerToken
+	defaultIndex = 1 << 13 // of a worker that has not told the size of its cache
+	maxIndexes   = 1 << 21 // of all workers together
+)
+
 // A Pool is the workers that serve, and those that have left with requests
-// still open. The zero Pool is empty.
+// still open.
 type Pool struct {
+	limits  fleet.Limits
 	serving []*Worker
 	left    []*Worker
-	turns   uint64 // claims so far
+	turns   uint64   // claims so far
+	options []option // Pick's scratch space
 }
+
+// New returns an empty pool. The limits' defaults must have been filled in.
+func New(limits fleet.Limits) *Pool { return &Pool{limits: limits} }
 
 // Route replaces the workers that serve.
 func (p *Pool) Route(routes []fleet.Route) {
 	known := slices.Concat(p.serving, p.left)
-	p.serving, p.left = nil, nil
+	p.serving, p.left, p.options = nil, nil, make([]option, 0, len(routes))
 	for _, r := range routes {
-		w := &Worker{open: map[*fleet.Request]struct{}{}}
+		w := &Worker{open: map[*Claim]struct{}{}}
 		if i := index(known, r.Attempt); i >= 0 {
 			w = known[i]
 			known = slices.Delete(known, i, i+1)
@@ -31,43 +46,32 @@ func (p *Pool) Route(routes []fleet.Route) {
 		p.serving = append(p.serving, w)
 	}
 	for _, w := range known {
-		w.restsUntil = time.Time{}
+		w.restsUntil, w.index = time.Time{}, prefix.Index{}
 		if len(w.open) > 0 {
 			p.left = append(p.left, w)
 		}
 	}
+	p.sizeIndexes()
 }
 
 func index(workers []*Worker, a fleet.Attempt) int {
 	return slices.IndexFunc(workers, func(w *Worker) bool { return w.route.Attempt == a })
 }
 
-// Pick returns the least loaded worker that is neither resting nor to be
-// avoided, or nil. Ties take turns.
-func (p *Pool) Pick(now time.Time, avoid []fleet.Attempt) *Worker {
-	var best *Worker
+// sizeIndexes fits each index to its engine's cache. The shares of the overall
+// bound go by powers of two, so that few changes to the pool rebuild them.
+func (p *Pool) sizeIndexes() {
 	for _, w := range p.serving {
-		if (best == nil || w.before(best)) && !w.rests(now) && !slices.Contains(avoid, w.route.Attempt) {
-			best = w
-		}
-	}
-	return best
-}
-
-// Claim opens r on w. The pointer is the request's identity until Release.
-func (p *Pool) Claim(w *Worker, r *fleet.Request) {
-	p.turns++
-	w.turn = p.turns
-	w.open[r] = struct{}{}
-}
-
-// Release ends a claim.
-func (p *Pool) Release(w *Worker, r *fleet.Request) {
-	delete(w.open, r)
-	if len(w.open) == 0 {
-		p.left = slices.DeleteFunc(p.left, func(other *Worker) bool { return other == w })
+		share := int64(maxIndexes) >> bits.Len(uint(len(p.serving)-1))
+		w.index.Resize(int(min(cmp.Or(w.kvTokens/blockTokens, defaultIndex), share)))
 	}
 }
+
+// Size returns the number of workers that serve.
+func (p *Pool) Size() int { return len(p.serving) }
+
+// Has reports whether an attempt serves.
+func (p *Pool) Has(a fleet.Attempt) bool { return index(p.serving, a) >= 0 }
 
 // Serves reports whether any worker serves, resting or not, besides those to be avoided.
 func (p *Pool) Serves(avoid []fleet.Attempt) bool {
@@ -85,23 +89,23 @@ func (p *Pool) RestEnds(now time.Time) time.Time {
 	return first
 }
 
-// Open counts the requests open on workers that serve, and on those that have left.
-func (p *Pool) Open() (serving, left int) { return count(p.serving), count(p.left) }
+// Load sums the weights of the claims on workers that serve, and on those that have left.
+func (p *Pool) Load() (serving, left int) { return load(p.serving), load(p.left) }
 
-func count(workers []*Worker) (n int) {
+func load(workers []*Worker) (n int) {
 	for _, w := range workers {
-		n += len(w.open)
+		n += w.load
 	}
 	return n
 }
 
-// Loads returns the number of requests open on each worker.
-func (p *Pool) Loads() map[fleet.Attempt]int {
-	loads := make(map[fleet.Attempt]int, len(p.serving)+len(p.left))
+// Open returns the number of requests open on each worker.
+func (p *Pool) Open() map[fleet.Attempt]int {
+	open := make(map[fleet.Attempt]int, len(p.serving)+len(p.left))
 	for _, w := range slices.Concat(p.serving, p.left) {
-		loads[w.route.Attempt] = len(w.open)
+		open[w.route.Attempt] = len(w.open)
 	}
-	return loads
+	return open
 }
 
 // Requests returns the requests open on one worker, in no order.
@@ -109,8 +113,8 @@ func (p *Pool) Requests(a fleet.Attempt) []fleet.Request {
 	var requests []fleet.Request
 	workers := slices.Concat(p.serving, p.left)
 	if i := index(workers, a); i >= 0 {
-		for r := range workers[i].open {
-			requests = append(requests, *r)
+		for c := range workers[i].open {
+			requests = append(requests, c.Record())
 		}
 	}
 	return requests
@@ -121,9 +125,11 @@ func (p *Pool) Requests(a fleet.Attempt) []fleet.Request {
 func (p *Pool) Observe(samples map[fleet.Attempt]fleet.Sample) []fleet.Sample {
 	var live []fleet.Sample
 	for _, w := range p.serving {
-		if s, ok := samples[w.route.Attempt]; ok && w.observe(s) {
+		s, ok := samples[w.route.Attempt]
+		if w.live = ok && w.observe(s); w.live {
 			live = append(live, s)
 		}
 	}
+	p.sizeIndexes()
 	return live
 }

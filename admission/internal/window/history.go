@@ -10,21 +10,27 @@ import (
 type reading struct {
 	at               time.Time
 	running, waiting float64
+	queued           float64 // in all engines, where waiting goes by the shortest queue
+	kv               float64 // the mean share of the caches in use
 }
 
 // read sums up the samples, taking workers that did not answer to be like the
 // rest. The shortest queue stands for every worker's, so that one hung engine
 // cannot drag the window down.
 func read(now time.Time, samples []fleet.Sample, workers int) reading {
-	running, shortest := 0, samples[0].Waiting
+	running, queued, kv, shortest := 0, 0, 0.0, samples[0].Waiting
 	for _, s := range samples {
 		running += s.Running
+		queued += s.Waiting
+		kv += s.KVUsage
 		shortest = min(shortest, s.Waiting)
 	}
 	return reading{
 		at:      now,
 		running: float64(running*workers) / float64(len(samples)),
 		waiting: float64(shortest * workers),
+		queued:  float64(queued*workers) / float64(len(samples)),
+		kv:      kv / float64(len(samples)),
 	}
 }
 

@@ -1,11 +1,14 @@
-// Package window decides how many requests may be open on a pool of engines.
+// Package window decides how many sequences may be open on a pool of engines,
+// and estimates how many the engines can run.
 //
-// It is additive increase and multiplicative decrease on the engines' standing
-// queue, anchored: no cut goes below what the engines are running, so a late or
-// noisy reading cannot starve them. It is given the time and does no I/O.
+// By default it is additive increase and multiplicative decrease on the
+// engines' standing queue, anchored: no cut goes below what the engines are
+// running, so a late or noisy reading cannot starve them. The other detectors
+// fix the window, or set it from each reading. It is given the time and does no I/O.
 package window
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -29,8 +32,9 @@ type Window struct {
 	size   Size
 	limit  float64
 
-	signal fleet.Signal
-	recent history
+	signal   fleet.Signal
+	recent   history
+	capacity capacity
 
 	startedAt   time.Time // when the pool got its first worker
 	roundAt     time.Time // the last round of scrapes, answered or not
@@ -47,19 +51,21 @@ type Size struct {
 
 // A Round is what one round of scrapes found.
 type Round struct {
-	Samples []fleet.Sample // of the workers that answered
-	Open    int            // requests that count against the window
-	Limited bool           // since the last round, the window made a request wait or had it refused
+	Samples   []fleet.Sample // of the workers that answered
+	Open      int            // sequences that count against the window
+	Completed int            // sequences served since the last round
+	Limited   bool           // since the last round, the window made a request wait or had it refused
+	Reserved  bool           // or the reserve did
 }
 
-// New returns a window under the given limits.
+// New returns a window under the given limits, whose defaults must have been filled in.
 func New(limits fleet.Limits) *Window {
 	return &Window{limits: limits, signal: fleet.SignalMissing}
 }
 
 // Limit returns how many requests may be open.
 func (w *Window) Limit(now time.Time) int {
-	if w.failsOpen(now) {
+	if w.failsOpen(now) || w.limits.Detector == fleet.Concurrency {
 		return int(w.ceiling())
 	}
 	return int(math.Ceil(w.limit))
@@ -91,6 +97,7 @@ func (w *Window) Resize(now time.Time, size Size) {
 		return
 	}
 	w.size, w.recent = size, nil
+	w.capacity.scale(float64(size.Workers) / float64(max(old.Workers, 1)))
 	switch {
 	case old.Workers == 0 || size.Workers == 0:
 		*w = *New(w.limits)
@@ -115,7 +122,7 @@ func (w *Window) Observe(now time.Time, r Round) {
 	if len(r.Samples) > 0 {
 		w.steer(now, r)
 	} else {
-		w.coast(now, r.Limited)
+		w.coast(now, r.Limited || r.Reserved)
 	}
 	w.limit = min(max(w.limit, 1), w.ceiling())
 	w.roundAt = now
@@ -129,7 +136,39 @@ func (w *Window) steer(now time.Time, r Round) {
 	}
 	w.signal, w.silentSince = fleet.SignalFresh, time.Time{}
 	w.recent = w.recent.add(last)
-	standing, busiest := w.recent.standing(), w.recent.busiest()
+	w.capacity.observe(last, w.recent.standing() > 0, w.size.Workers, r)
+	switch w.limits.Detector {
+	case fleet.Concurrency:
+	case fleet.Utilization:
+		w.limit = w.utilization(last, r)
+	default:
+		w.aimd(now, last, r)
+	}
+}
+
+// utilization returns the window that would bring the engines' queues to their
+// depth, or their caches to their share if that comes first. A gate that only
+// opened and shut would let the whole backlog through between two scrapes.
+func (w *Window) utilization(last reading, r Round) float64 {
+	open := float64(r.Open)
+	limit := max(open-last.queued, last.running) + w.threshold()
+	if last.queued >= w.threshold() {
+		limit = min(limit, open)
+	} else if last.queued == 0 { // nothing says how much room there is
+		limit = max(limit, 1.5*last.running, w.start())
+	}
+	if last.kv == 0 {
+		return limit
+	}
+	fit := math.Floor(last.running * w.limits.KVUsage / last.kv)
+	if last.kv >= w.limits.KVUsage {
+		return min(limit, fit, open)
+	}
+	return min(limit, max(fit, open+float64(w.size.Workers)))
+}
+
+func (w *Window) aimd(now time.Time, last reading, r Round) {
+	standing, busiest, t := w.recent.standing(), w.recent.busiest(), w.threshold()
 	if standing > 0 {
 		w.queuedAt = now
 	}
@@ -166,7 +205,12 @@ func (w *Window) coast(now time.Time, limited bool) {
 }
 
 // threshold is the engine queue, over all workers, that counts as overload.
-func (w *Window) threshold() float64 { return float64(w.size.Workers * w.limits.MaxWaiting) }
+func (w *Window) threshold() float64 {
+	if w.limits.Detector == fleet.Utilization {
+		return float64(w.size.Workers * w.limits.QueueDepth)
+	}
+	return float64(w.size.Workers * w.limits.MaxWaiting)
+}
 
 func (w *Window) start() float64 {
 	if w.size.Slots > 0 {
@@ -177,6 +221,8 @@ func (w *Window) start() float64 {
 
 func (w *Window) ceiling() float64 {
 	switch {
+	case w.limits.Detector == fleet.Concurrency:
+		return float64(min(w.size.Workers*w.limits.Concurrency, cmp.Or(w.limits.MaxConcurrency, math.MaxInt)))
 	case w.limits.MaxConcurrency > 0:
 		return float64(w.limits.MaxConcurrency)
 	case w.size.Slots > 0:
