@@ -42,7 +42,7 @@ func (l *Launcher) supervise(w *worker, m fleet.Model, launch *site.Launch) {
 		} else {
 			why = l.follow(ctx, w, engine)
 		}
-		_ = site.Clear(spec.Scratch) // the next attempt tries again, and reports it
+		_ = site.Clear(spec.Scratch) // in case its shim could not; the next attempt tries again, and reports it
 		l.post(func() { l.ended(w, why) })
 	}()
 }

@@ -64,6 +64,9 @@ func Run(dir string) error {
 
 	status := reapUntil(engine.Pid)
 	killTree()
+	if spec, err := r.Spec(); err == nil {
+		_ = os.RemoveAll(spec.Scratch) // there may be no daemon left to do it
+	}
 	select {
 	case <-logged:
 	case <-time.After(time.Second): // the pipe has been passed to a process outside the tree
