@@ -59,6 +59,12 @@ func (c *Client) Change(ctx context.Context, verb string, t Target) error {
 	return err
 }
 
+// ReloadKeys makes the daemon take up the keys that its configuration has now.
+func (c *Client) ReloadKeys(ctx context.Context) error {
+	_, err := call[none](ctx, c, http.MethodPost, "keys/reload", nil)
+	return err
+}
+
 func call[Out any](ctx context.Context, c *Client, method, name string, in any) (out Out, err error) {
 	var body bytes.Buffer
 	if in != nil {
