@@ -40,7 +40,7 @@ demo: build
 	scripts/demo.sh
 
 test:
-	go test -race ./...
+	go test -race -count 1 -parallel 8 ./...
 
 lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
 	@command -v shellcheck >/dev/null || scripts/apt-install.sh shellcheck

@@ -12,10 +12,16 @@ import (
 // maxSampleAge is how old a reading may be and still say something about an engine's queue.
 const maxSampleAge = 2 * time.Second
 
+// A source gives an engine's page of metrics.
+type source interface {
+	Metrics(context.Context) ([]byte, error)
+	Close()
+}
+
 // An engine holds the last scrape of one attempt. It is asked by one scrape at a time, however many want one.
 type engine struct {
 	attempt fleet.Attempt
-	client  vllm.Client
+	client  source
 	ctx     context.Context
 	cancel  context.CancelFunc
 
@@ -27,9 +33,9 @@ type engine struct {
 	readAt   time.Time // when page came, until its sample has been taken
 }
 
-func newEngine(a fleet.Attempt, address fleet.Address) *engine {
+func newEngine(a fleet.Attempt, client source) *engine {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &engine{attempt: a, client: vllm.NewClient(address), ctx: ctx, cancel: cancel}
+	return &engine{attempt: a, client: client, ctx: ctx, cancel: cancel}
 }
 
 func (e *engine) close() {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 )
 
@@ -65,7 +66,7 @@ func (m *Monitor) Watch(s fleet.State) {
 	}
 	for id, w := range workers {
 		if serves(w) && m.engines[id] == nil {
-			m.engines[id] = newEngine(w.Attempt, w.Address)
+			m.engines[id] = newEngine(w.Attempt, vllm.NewClient(w.Address))
 		}
 	}
 	for id, p := range m.ports {

@@ -36,7 +36,6 @@ func (w Wanted) Running(id fleet.WorkerID) (Model, bool) {
 	return m, ok && !m.Stopped && (m.Replicas == fleet.Fill || id.Replica < m.Replicas)
 }
 
-
 // Place says where the workers that should run do or would. Stopped models are
 // placed too, so that one which fills the node leaves them room to start again,
 // unless that keeps a running model off it.
