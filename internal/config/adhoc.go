@@ -12,8 +12,8 @@ import (
 // An Adhoc is one model asked for on the command line. An empty field takes its default.
 // Args may hold a secret, so its JSON is not for a command line or a log.
 type Adhoc struct {
-	// Base is a file whose runtimes, devices, metrics and gateway settings apply.
-	// Its models, its state folder and its control socket do not.
+	// Base is a file whose runtimes, keys, devices, metrics and gateway settings apply.
+	// Its models, its plugins, its state folder and its control socket do not.
 	Base string `json:"base,omitempty"`
 
 	Model          string   `json:"model"`
@@ -48,7 +48,8 @@ func (a Adhoc) Load() (*Config, error) {
 		return nil, err
 	}
 	n.readFiles()
-	n.Path, n.StateDir, n.ControlSocket, n.modelTables = "", paths.UserState(), "", nil
+	n.Path, n.StateDir, n.ControlSocket = "", paths.UserState(), ""
+	n.modelTables, n.pluginTables, n.borrowed = nil, nil, true
 	nodeKeys.read(n, value{source: &source{dir: dir, report: n.report}, data: a.document()})
 	return n.finish()
 }

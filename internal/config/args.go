@@ -27,7 +27,7 @@ func (m *model) readArgs() {
 
 	m.addAliases(args, reading.ServedNames)
 	for _, name := range m.Flags.LoRAs {
-		m.answerTo(name, "a LoRA adapter", args)
+		m.answerTo(name, adapterRole, args)
 	}
 	if reading.HubToken.Text != "" {
 		m.Env = m.Env.With(fleet.Env{"HF_TOKEN": reading.HubToken})
@@ -61,9 +61,10 @@ func (m *model) withoutCommand(args value) []string {
 }
 
 func reservedFlagMend(flag string, commandLine bool) string {
-	listen, model, devices := "listen in [gateway]", "the model key", "the devices key"
+	listen, model, devices, file := "listen in [gateway]", "the model key", "the devices key", ""
 	if commandLine {
 		listen, model, devices = "--listen, before the --", "launcherctl's first argument", "CUDA_VISIBLE_DEVICES"
+		file = ", in a file that you name with --config"
 	}
 	switch {
 	case flag == "--host" || flag == "--port" || flag == "--uds":
@@ -73,8 +74,12 @@ func reservedFlagMend(flag string, commandLine bool) string {
 	case flag == "--device-ids":
 		return "remove it, and choose GPUs with " + devices
 	case flag == "--api-key":
-		return "remove it, since a worker is private and a key would shut the gateway out"
-	case flag == "--root-path" || strings.HasPrefix(flag, "--ssl-"):
+		return "remove it, and give clients a key with `launcherctl key add` or [keys.NAME]" + file
+	case flag == "--ssl-certfile" || flag == "--ssl-keyfile":
+		return "remove it, and set tls_cert and tls_key in [gateway]" + file
+	case strings.HasPrefix(flag, "--ssl-"):
+		return "remove it: the gateway serves TLS with tls_cert and tls_key in [gateway]" + file + ", and anything more needs a proxy in front of it"
+	case flag == "--root-path":
 		return "remove it, and do that in a proxy in front of the gateway"
 	}
 	return "remove it, since the gateway speaks to every worker over HTTP"

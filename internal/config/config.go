@@ -61,15 +61,6 @@ func Load(path string) (*Config, error) {
 	return n.finish()
 }
 
-// LoadAccess reads only who may use the gateway, for a daemon that is running.
-func LoadAccess(path string) (fleet.Access, error) {
-	c, err := Load(path)
-	if err != nil {
-		return fleet.Access{}, err
-	}
-	return c.Access, nil
-}
-
 // Find returns the default file: the user's if it exists, else the system's if it exists, else "".
 func Find() string {
 	if _, err := os.Stat(paths.UserConfig()); err == nil {

@@ -91,7 +91,7 @@ func TestOnlyModelIsRequired(t *testing.T) {
 			Name: "gemma", Source: "org/gemma", Replicas: 1, Dir: dir, StallTimeout: 2 * time.Minute,
 			Runtime:  fleet.Runtime{Name: "default", Command: []string{dir + "/" + engine}, Transport: "unix"},
 			Parallel: fleet.Parallel{Tensor: 1, Pipeline: 1, Data: 1, Context: 1},
-			Limits:   fleet.Limits{MaxWaiting: 8, QueueRequests: 10000, QueueBytes: 2 << 30, QueueWait: 10 * time.Minute},
+			Limits:   fleet.Limits{Policy: fleet.CacheAware, MaxWaiting: 8, QueueRequests: 10000, QueueBytes: 2 << 30, QueueWait: 10 * time.Minute},
 		}},
 	})
 }
@@ -175,7 +175,7 @@ func TestEveryKeyReadsTheSameHoweverTheFileWasSaved(t *testing.T) {
 						"D": {Text: "0"}, "E": {Text: "${HOME}/é", Secret: true}, "MY_TOKEN": {Text: "t", Secret: true},
 					},
 					Speculative: `{"method":"ngram"}`, StallTimeout: 90 * time.Minute,
-					Limits: fleet.Limits{MaxWaiting: 4, MaxConcurrency: 64, QueueBytes: 1e9, QueueWait: 5 * time.Second},
+					Limits: fleet.Limits{Policy: fleet.LeastLoaded, Detector: fleet.AIMD, MaxWaiting: 4, MaxConcurrency: 64, QueueBytes: 1e9, QueueWait: 5 * time.Second},
 				}},
 			})
 		})
@@ -289,12 +289,14 @@ func TestTheReferenceHasEveryKeyAndItsExamplesLoad(t *testing.T) {
 		t.Error("the reference has no examples")
 	}
 	for _, example := range examples {
-		load(t, files{"main.toml": example[1], "secrets.env": ""})
+		load(t, files{"main.toml": example[1], "secrets.env": "", "keys/webui": "12345678", "keys/pipeline": "87654321"})
 	}
 }
 
 func FuzzLoad(f *testing.F) {
 	f.Add(everything)
+	f.Add(gemma + stages)
+	f.Add(access)
 	f.Add("[models.a.5]\nmodel = {a.b = [{c = 1}]}\n[[runtimes.x]]\n[gateway]\nlisten = [1, 'a']")
 	dir := home(f, nil)
 	f.Fuzz(func(t *testing.T, text string) {
@@ -302,7 +304,7 @@ func FuzzLoad(f *testing.F) {
 			t.Skip("an env_file there could block")
 		}
 		write(t, dir, files{"main.toml": text})
-		_, err := Load(dir + "/main.toml")
+		c, err := Load(dir + "/main.toml")
 		problems, ok := errors.AsType[Problems](err)
 		if err != nil && !ok {
 			t.Fatal(err)
@@ -311,6 +313,9 @@ func FuzzLoad(f *testing.F) {
 			if p.Message == "" || p.File != "" && p.Line == 0 {
 				t.Errorf("a problem lacks its line or its message: %+v", p)
 			}
+		}
+		if err == nil {
+			checkStagesAreJSON(t, c)
 		}
 	})
 }

@@ -15,13 +15,13 @@ var (
 	assignment = regexp.MustCompile(`^[A-Za-z_]\w*=`)
 )
 
-// reservedEnv holds the variables that would undo launcherd's own work, each with its mend.
+// reservedEnv holds the variables that would undo launcherd's own work on a worker, each with its mend.
 var reservedEnv = map[string]string{
 	"CUDA_VISIBLE_DEVICES": "launcherd sets it for each worker: remove it, and choose GPUs with the model's devices key",
-	"VLLM_API_KEY":         "a worker is private, and a key would shut the gateway out of it: remove it",
+	"VLLM_API_KEY":         "a worker is private, and a key would shut the gateway out of it: remove it, and give clients a key with `launcherctl key add` or [keys.NAME]",
 }
 
-func (v value) env() fleet.Env {
+func (v value) env(reserved map[string]string) fleet.Env {
 	env := fleet.Env{}
 	for _, entry := range v.entries() {
 		name := entry.leaf()
@@ -33,8 +33,8 @@ func (v value) env() fleet.Env {
 		switch {
 		case !envName.MatchString(name):
 			entry.errorf("%s: a variable's name takes only letters, digits and _, and no digit first", v.name())
-		case reservedEnv[name] != "":
-			entry.errorf("%s cannot be set: %s", entry.name(), reservedEnv[name])
+		case reserved[name] != "":
+			entry.errorf("%s cannot be set: %s", entry.name(), reserved[name])
 		case entry.strayed():
 		case !ok:
 			entry.mustBe("a string, a number or a boolean")
@@ -56,7 +56,7 @@ func (v value) strayed() bool {
 }
 
 // envFile reads NAME=value lines, all as secrets.
-func (v value) envFile() fleet.Env {
+func (v value) envFile(reserved map[string]string) fleet.Env {
 	file := v.path()
 	if file == "" {
 		return nil
@@ -71,8 +71,8 @@ func (v value) envFile() fleet.Env {
 		switch {
 		case !ok:
 			v.report.add(Problem{file, i + 1, "expected NAME=value on one line, with any quotes closed"})
-		case reservedEnv[name] != "":
-			v.report.add(Problem{file, i + 1, name + " cannot be set: " + reservedEnv[name]})
+		case reserved[name] != "":
+			v.report.add(Problem{file, i + 1, name + " cannot be set: " + reserved[name]})
 		case name != "":
 			env[name] = fleet.Value{Text: secret, Secret: true}
 		}

@@ -1,38 +1,68 @@
 package config
 
 import (
+	"time"
+
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 )
 
 // Limits on what the keys take.
 const (
-	maxNamed       = 256  // models, and runtimes
+	maxNamed       = 256 // models, runtimes, plugins, objectives, and a model's stages
+	maxKeys        = 4096
 	maxItems       = 4096 // in an array, or words in a string
 	maxReplicas    = 256
 	maxDeviceIndex = 1023
 	maxRequests    = 1_000_000
+	maxPriority    = 1000 // either side of zero
+	maxDeadline    = 10 * time.Second
 )
 
 var nodeKeys = scope[node]{readers: map[string]func(*node, value){
-	"state_dir":          func(n *node, v value) { n.StateDir = v.path() },
-	"control_socket":     func(n *node, v value) { n.ControlSocket = v.path() },
-	"gateway.listen":     func(n *node, v value) { n.listen, n.Gateway.Listen = v, v.addresses() },
-	"gateway.max_body":   func(n *node, v value) { n.Gateway.MaxBody = v.size() },
-	"gateway.auth":       func(n *node, v value) { n.open = v.oneOf("none") != "" },
-	"metrics.host":       func(n *node, v value) { n.Metrics.Host = v.host() },
-	"metrics.first_port": func(n *node, v value) { n.Metrics.FirstPort = v.count(1, 65535) },
-	"devices.topology":   func(n *node, v value) { n.Topology = v.path() },
-	"runtimes":           func(n *node, v value) { n.runtimeTables = appendNamed(n.runtimeTables, v) },
-	"models":             func(n *node, v value) { n.modelTables = appendNamed(n.modelTables, v) },
+	"state_dir":            func(n *node, v value) { n.StateDir = v.path() },
+	"control_socket":       func(n *node, v value) { n.ControlSocket = v.path() },
+	"gateway.listen":       func(n *node, v value) { n.listen, n.Gateway.Listen = v, v.addresses() },
+	"gateway.max_body":     func(n *node, v value) { n.Gateway.MaxBody = v.size() },
+	"gateway.auth":         func(n *node, v value) { n.readAuth(v) },
+	"gateway.tls_cert":     func(n *node, v value) { n.tlsCert, n.Gateway.TLSCert = v, v.path() },
+	"gateway.tls_key":      func(n *node, v value) { n.tlsKey, n.Gateway.TLSKey = v, v.path() },
+	"gateway.cors_origins": func(n *node, v value) { n.Access.Origins = v.origins() },
+	"gateway.objectives":   func(n *node, v value) { n.Access.Objectives = v.objectives() },
+	"metrics.host":         func(n *node, v value) { n.Metrics.Host = v.host() },
+	"metrics.first_port":   func(n *node, v value) { n.Metrics.FirstPort = v.count(1, 65535) },
+	"devices.topology":     func(n *node, v value) { n.Topology = v.path() },
+	"runtimes":             func(n *node, v value) { n.runtimeTables = appendNamed(n.runtimeTables, v, maxNamed) },
+	"models":               func(n *node, v value) { n.modelTables = appendNamed(n.modelTables, v, maxNamed) },
+	"plugins":              func(n *node, v value) { n.pluginTables = appendNamed(n.pluginTables, v, maxNamed) },
+	"keys":                 func(n *node, v value) { n.keyTables = appendNamed(n.keyTables, v, maxKeys) },
+}}
+
+// namedTables are those that hold a table for each name, and so may be spread over files.
+var namedTables = []string{"models", "runtimes", "plugins", "keys"}
+
+var keyKeys = scope[Key]{table: "keys", readers: map[string]func(*Key, value){
+	"file":            (*Key).readSecret,
+	"priority":        func(k *Key, v value) { k.Priority = v.priority() },
+	"models":          func(k *Key, v value) { k.Models = v.modelNames() },
+	"max_concurrency": func(k *Key, v value) { k.MaxConcurrency = v.count(1, maxRequests) },
+	"tenant_header":   func(k *Key, v value) { k.TenantHeader = v.tenantHeader() },
+	"allow":           (*Key).allow,
+}}
+
+var pluginKeys = scope[fleet.Plugin]{table: "plugins", readers: map[string]func(*fleet.Plugin, value){
+	"command":  func(p *fleet.Plugin, v value) { p.Command = v.command("build it, or correct the path") },
+	"env":      func(p *fleet.Plugin, v value) { p.Env = p.Env.With(v.env(nil)) },
+	"env_file": func(p *fleet.Plugin, v value) { p.Env = v.envFile(nil).With(p.Env) },
+	"deadline": func(p *fleet.Plugin, v value) { p.Deadline = v.duration() },
 }}
 
 var runtimeKeys = scope[runtime]{table: "runtimes", readers: map[string]func(*runtime, value){
 	"kind":      func(_ *runtime, v value) { v.oneOf("vllm") },
-	"command":   func(r *runtime, v value) { r.Command = v.command() },
+	"command":   func(r *runtime, v value) { r.Command = v.engineCommand() },
 	"transport": func(r *runtime, v value) { r.Transport = v.oneOf("unix", "tcp") },
-	"env":       func(r *runtime, v value) { r.env = r.env.With(v.env()) },
-	"env_file":  func(r *runtime, v value) { r.env = v.envFile().With(r.env) },
+	"env":       func(r *runtime, v value) { r.env = r.env.With(v.env(reservedEnv)) },
+	"env_file":  func(r *runtime, v value) { r.env = v.envFile(reservedEnv).With(r.env) },
 }}
 
 var modelKeys = scope[model]{table: "models", readers: map[string]func(*model, value){
@@ -46,25 +76,30 @@ var modelKeys = scope[model]{table: "models", readers: map[string]func(*model, v
 	"devices":           func(m *model, v value) { m.Devices = v.devices() },
 	"memory":            func(m *model, v value) { m.Memory = v.share() },
 	"args":              func(m *model, v value) { m.Args = v.words() },
-	"env":               func(m *model, v value) { m.Env = m.Env.With(v.env()) },
-	"env_file":          func(m *model, v value) { m.Env = v.envFile().With(m.Env) },
+	"env":               func(m *model, v value) { m.Env = m.Env.With(v.env(reservedEnv)) },
+	"env_file":          func(m *model, v value) { m.Env = v.envFile(reservedEnv).With(m.Env) },
 	"speculative":       func(m *model, v value) { m.Speculative = v.speculation() },
 	"stall_timeout":     func(m *model, v value) { m.StallTimeout = v.duration() },
 	"load":              func(_ *model, v value) { v.oneOf("always") },
-	"routing.policy":    func(_ *model, v value) { v.oneOf("least-loaded") },
+	"routing.policy":    func(m *model, v value) { m.Limits.Policy = fleet.Policy(v.text()) },
+	"stages":            func(m *model, v value) { m.Stages = v.stages() },
 
+	"admission.detector":             func(m *model, v value) { m.Limits.Detector = v.detector() },
 	"admission.max_waiting_requests": func(m *model, v value) { m.Limits.MaxWaiting = v.count(1, maxRequests) },
 	"admission.max_concurrency":      func(m *model, v value) { m.Limits.MaxConcurrency = v.count(1, maxRequests) },
+	"admission.concurrency":          func(m *model, v value) { m.Limits.Concurrency = v.count(1, maxRequests) },
+	"admission.headroom":             func(m *model, v value) { m.Limits.Headroom = v.fraction(true) },
+	"admission.queue_depth":          func(m *model, v value) { m.Limits.QueueDepth = v.count(1, maxRequests) },
+	"admission.kv_usage":             func(m *model, v value) { m.Limits.KVUsage = v.fraction(false) },
 	"queue.max_requests":             func(m *model, v value) { m.Limits.QueueRequests = v.count(0, maxRequests) },
 	"queue.max_bytes":                func(m *model, v value) { m.Limits.QueueBytes = v.size() },
 	"queue.max_wait":                 func(m *model, v value) { m.Limits.QueueWait = v.duration() },
+	"queue.wait_budget":              func(m *model, v value) { m.Limits.WaitBudget = v.duration() },
 }}
 
 // unsupported holds the keys, and the values of keys, that are set aside for
 // features that this release lacks, each with what to do instead.
 var unsupported = map[string]string{
-	"keys":          "remove it, and keep the gateway on loopback or behind a proxy that checks keys",
-	"plugins":       "remove it",
 	"devices.sysfs": "remove it",
 
 	"runtimes.kind=dynamo":    `use "vllm"`,
@@ -73,10 +108,7 @@ var unsupported = map[string]string{
 	"runtimes.container_args": "remove it",
 	"runtimes.mounts":         "remove it",
 
-	"models.stages":                     "remove it, and send the sampling settings with each request",
-	"models.most_model_len":             "remove it",
-	"models.load=on-demand":             `use "always"`,
-	"models.idle_timeout":               "remove it",
-	"models.routing.policy=cache-aware": `use "least-loaded"`,
-	"models.routing.policy=round-robin": `use "least-loaded"`,
+	"models.most_model_len": "remove it",
+	"models.load=on-demand": `use "always"`,
+	"models.idle_timeout":   "remove it",
 }

@@ -71,21 +71,29 @@ func isLocal(address fleet.Address) bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
+func (n *node) readAuth(v value) {
+	if strings.EqualFold(v.trimmed(), "none") {
+		n.open = v
+	} else {
+		v.mustBe(`"none", or left out: keys are checked whenever there are any`)
+	}
+}
+
 func (n *node) checkListeners() {
 	if !n.listen.given() {
 		return
 	}
-	consent := `set auth = "none" in [gateway]`
+	protect, consent := "make one with `launcherctl key add NAME`", `set auth = "none" in [gateway]`
 	if n.listen.file == "" {
-		consent = "add --auth none"
+		protect, consent = protect+" and name its file with --config", "add --auth none"
 	}
 	for _, address := range n.Gateway.Listen {
 		if address.Addr == n.ControlSocket {
 			n.listen.errorf("%s: %s is the control socket: give the gateway another path", n.listen.name(), address.Addr)
 		}
-		if !isLocal(address) && !n.open && !n.incomplete {
-			n.listen.errorf("%s: anyone who can reach %s could use the models with no key: listen on 127.0.0.1, or %s to accept that",
-				n.listen.name(), address.Addr, consent)
+		if !isLocal(address) && len(n.keyTables) == 0 && !n.open.given() && !n.incomplete {
+			n.listen.errorf("%s: anyone who can reach %s could use the models with no key: %s, listen on 127.0.0.1, or %s to accept that",
+				n.listen.name(), address.Addr, protect, consent)
 		}
 	}
 }

@@ -28,7 +28,7 @@ func (n *node) readModel(table value) *model {
 		Replicas:     1,
 		Dir:          table.dir,
 		StallTimeout: 2 * time.Minute,
-		Limits:       fleet.Limits{MaxWaiting: 8, QueueRequests: 10_000, QueueBytes: 2 << 30, QueueWait: 10 * time.Minute},
+		Limits:       fleet.Limits{Policy: fleet.CacheAware, MaxWaiting: 8, QueueRequests: 10_000, QueueBytes: 2 << 30, QueueWait: 10 * time.Minute},
 	}}
 	if !table.isTable() {
 		table.errorf("%s must be a table: write [models.NAME], and under it model = \"org/name\"", table.name())
@@ -41,6 +41,8 @@ func (n *node) readModel(table value) *model {
 	}
 	m.readArgs()
 	m.checkDevices()
+	m.settleDetector()
+	n.settlePolicy(m)
 
 	if m.Runtime.Name != "" {
 		user := table.at("runtime")

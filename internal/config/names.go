@@ -7,12 +7,15 @@ import (
 	"unicode/utf8"
 )
 
-const maxNameLength = 200
+const (
+	maxNameLength = 200
+	adapterRole   = "a LoRA adapter"
+)
 
 // A servedName is a name by which clients reach a model.
 type servedName struct {
 	text string
-	role string // "the name", "an alias" or "a LoRA adapter"
+	role string // "the name", "an alias" or adapterRole
 	of   string // the model
 	from value
 }

@@ -14,13 +14,17 @@ type node struct {
 	Config
 	report *report
 
-	listen value // for errors that other keys reveal
-	open   bool  // gateway.auth is "none"
+	// These are kept for errors that other keys reveal.
+	listen, tlsCert, tlsKey value
+	open                    value // gateway.auth, if it is "none"
 
-	// Models and runtimes are read once all the files are, since they may refer across them.
-	runtimeTables, modelTables []value
-	runtimes                   map[string]*runtime
-	incomplete                 bool // a file could not be read, so a name may be missing for that reason alone
+	// Named tables are read once all the files are, since they may refer across them.
+	runtimeTables, modelTables, pluginTables, keyTables []value
+
+	keys       []Key
+	borrowed   bool // the files lend their keys to a model that they do not hold
+	runtimes   map[string]*runtime
+	incomplete bool // a file could not be read, so a name may be missing for that reason alone
 }
 
 // newNode returns the defaults for the main file at path.
@@ -62,22 +66,23 @@ func (n *node) readFiles() {
 		top, ok := parse(file, text, n.report)
 		n.incomplete = n.incomplete || !ok
 		nodeKeys.walk(top, "", func(key string, v value) {
-			if key == modelKeys.table || key == runtimeKeys.table || !repeats(given, v) {
+			if slices.Contains(namedTables, key) || !repeats(given, v) {
 				nodeKeys.readers[key](n, v)
 			}
 		})
 	}
 	repeated := func(table value) bool { return repeats(given, table) }
-	n.runtimeTables = slices.DeleteFunc(n.runtimeTables, repeated)
-	n.modelTables = slices.DeleteFunc(n.modelTables, repeated)
+	for _, tables := range []*[]value{&n.runtimeTables, &n.modelTables, &n.pluginTables, &n.keyTables} {
+		*tables = slices.DeleteFunc(*tables, repeated)
+	}
 }
 
 // appendNamed adds the named tables under v, up to the limit.
-func appendNamed(tables []value, v value) []value {
+func appendNamed(tables []value, v value, limit int) []value {
 	tables = append(tables, v.entries()...)
-	if len(tables) > maxNamed {
-		tables[maxNamed].errorf("there are more than %d %s, which is the limit: remove some", maxNamed, v.leaf())
-		return tables[:maxNamed]
+	if len(tables) > limit {
+		tables[limit].errorf("there are more than %d %s, which is the limit: remove some", limit, v.leaf())
+		return tables[:limit]
 	}
 	return tables
 }
@@ -99,16 +104,25 @@ func (n *node) placeSocket() {
 	}
 }
 
-// finish reads the models and makes the checks that span keys.
-func (n *node) finish() (*Config, error) {
-	n.placeSocket()
-	n.checkListeners()
+func (n *node) readModels() servedNames {
 	served := servedNames{}
 	for _, table := range n.modelTables {
 		m := n.readModel(table)
 		served.claim(m)
 		n.Models = append(n.Models, m.Model)
 		n.tables[m.Name] = table.problem("")
+	}
+	return served
+}
+
+// finish reads the named tables and makes the checks that span keys.
+func (n *node) finish() (*Config, error) {
+	n.placeSocket()
+	n.checkListeners()
+	n.checkTLS()
+	n.readKeys(n.readModels())
+	for _, table := range n.pluginTables {
+		n.Plugins = append(n.Plugins, n.readPlugin(table))
 	}
 	if err := n.report.err(); err != nil {
 		return nil, err

@@ -20,8 +20,8 @@ type runtime struct {
 	env fleet.Env
 }
 
-// A runtime's name is also its folder's.
-var runtimeName = regexp.MustCompile(`^\w[\w.+-]*$`)
+// A runtime's name is also its folder's, and a plugin's is a label in metrics.
+var plainName = regexp.MustCompile(`^\w[\w.+-]*$`)
 
 // runtime returns the runtime of a name, which is asked for by the value user.
 // Each is read once, so that its faults are reported once.
@@ -30,7 +30,7 @@ func (n *node) runtime(name string, user value) *runtime {
 		return r
 	}
 	r := &runtime{Runtime: fleet.Runtime{Name: name, Transport: "unix"}}
-	if !runtimeName.MatchString(name) {
+	if !plainName.MatchString(name) {
 		user.errorf("%q cannot name a runtime: use letters, digits, and any of . _ + - after the first", name)
 		return r
 	}
@@ -88,28 +88,34 @@ func installed(name string) []string {
 	return nil
 }
 
+func (v value) engineCommand() []string {
+	words := v.command("correct it, or run `launcherctl runtime install` and remove it")
+	if len(words) > 0 && words[len(words)-1] == "serve" {
+		v.errorf(`%s ends in "serve", which launcherd adds: remove it`, v.name())
+	}
+	return words
+}
+
 // command reads a program and its first arguments. Links are not followed: a
 // virtual environment's programs find their packages by the path that they were run by.
-func (v value) command() []string {
+func (v value) command(ifMissing string) []string {
 	before := len(v.report.problems)
 	words := v.words()
 	switch {
 	case len(v.report.problems) > before:
 		return nil
 	case len(words) == 0 || words[0] == "":
-		v.mustBe(`a program, such as "/opt/vllm/bin/vllm"`)
+		v.mustBe(`a program, such as "/path/to/program"`)
 		return nil
 	case assignment.MatchString(words[0]):
 		v.errorf("%s begins with a variable, and no shell runs it: move that to env", v.name())
 		return nil
-	case words[len(words)-1] == "serve":
-		v.errorf(`%s ends in "serve", which launcherd adds: remove it`, v.name())
 	}
 	if strings.Contains(words[0], "/") {
 		words[0] = absolute(words[0], v.dir)
 	}
 	if program, err := exec.LookPath(words[0]); err != nil {
-		v.warnf("%s: %s is not a program that can be run here: correct it, or run `launcherctl runtime install` and remove it", v.name(), words[0])
+		v.warnf("%s: %s is not a program that can be run here: %s", v.name(), words[0], ifMissing)
 	} else {
 		words[0] = program
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// A scope is the keys that one kind of table takes: the file's own, a runtime's or a model's.
+// A scope is the keys that one kind of table takes: the file's own, or a named table's.
 type scope[T any] struct {
 	table   string                     // the table that holds the named ones; empty for the top of a file
 	readers map[string]func(*T, value) // by dotted key
@@ -22,7 +22,7 @@ type scope[T any] struct {
 var everyKey []string
 
 func init() {
-	everyKey = slices.Concat(modelKeys.documented(), runtimeKeys.documented(), nodeKeys.documented())
+	everyKey = slices.Concat(modelKeys.documented(), runtimeKeys.documented(), nodeKeys.documented(), keyKeys.documented(), pluginKeys.documented())
 }
 
 func (s scope[T]) documented() []string {
@@ -149,7 +149,7 @@ func homesOf(name string) (homes []string) {
 		switch i := slices.Index(parts, name); {
 		case i > 0:
 			homes = append(homes, "in ["+strings.Join(parts[:i], ".")+"]")
-		case i == 0 && (name == "models" || name == "runtimes"):
+		case i == 0 && slices.Contains(namedTables, name):
 			homes = append(homes, "in a table of its own, ["+name+".NAME]")
 		case i == 0 && len(parts) > 1:
 			homes = append(homes, "in a table of its own, ["+name+"]")
@@ -158,6 +158,17 @@ func homesOf(name string) (homes []string) {
 		}
 	}
 	return slices.Compact(homes)
+}
+
+// suggest finishes a sentence about a name that is not among the candidates.
+func suggest(name string, candidates []string) string {
+	if near := nearest(strings.ToLower(name), candidates); near != "" {
+		return fmt.Sprintf("did you mean %q?", near)
+	}
+	if len(candidates) == 0 {
+		return "add it first"
+	}
+	return fmt.Sprintf("the choices are %.500s", strings.Join(candidates, ", "))
 }
 
 // nearest returns the candidate that name is most likely a slip for, or "".

@@ -21,6 +21,7 @@ var syntaxMends = []struct {
 	{regexp.MustCompile(`unexpected EOF|end of file`), "the file ends inside a key, a string, an array or a table: finish or close it"},
 	{regexp.MustCompile(`table name`), `a table's name must end in ], and needs quotes for anything but letters, digits, - and _, as in [models."org/name-1.5b"]`},
 	{regexp.MustCompile(`expected '\.' or '='|key name`), "expected key = value, a [table] or a # comment"},
+	{regexp.MustCompile(`out of range`), "this number does not fit in the 64 bits that TOML gives it: use a smaller one"},
 	{regexp.MustCompile(`expected a comma`), "expected a comma or a closing bracket: put commas between items, and text in quotes"},
 	{regexp.MustCompile(``), `this value is not valid TOML: put text, sizes and durations in quotes, as in "10m", and text that holds " between ''' and '''`},
 }

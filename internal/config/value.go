@@ -92,8 +92,15 @@ func (v value) entries() []value {
 
 // items returns the values of an array. Anything else is a list of one.
 func (v value) items() []value {
-	array, ok := v.data.([]any)
-	if !ok {
+	var array []any
+	switch data := v.data.(type) {
+	case []any:
+		array = data
+	case []map[string]any: // written as [[tables]]
+		for _, table := range data {
+			array = append(array, table)
+		}
+	default:
 		return []value{v}
 	}
 	if len(array) > maxItems {
