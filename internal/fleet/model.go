@@ -71,7 +71,8 @@ type Share struct {
 type Flags struct {
 	TensorParallel    int
 	MaxNumSeqs        int
-	MaxModelLen       int // also zero for "auto"
+	MaxModelLen       int
+	FitsModelLen      bool // --max-model-len is "auto": the engine takes the longest context that fits
 	MemoryUtilization float64
 	KVCacheBytes      int64
 	CPUOffloadBytes   int64

@@ -83,7 +83,7 @@ var flagReaders = map[string]func(*FlagReading, writtenFlag) error{
 	"--prefill-context-parallel-size": func(r *FlagReading, f writtenFlag) error { return f.size(&r.Context) },
 
 	"--max-num-seqs":           func(r *FlagReading, f writtenFlag) error { return f.count(&r.Flags.MaxNumSeqs) },
-	"--max-model-len":          func(r *FlagReading, f writtenFlag) error { return f.countOrAuto(&r.Flags.MaxModelLen) },
+	"--max-model-len":          func(r *FlagReading, f writtenFlag) error { return f.contextLength(&r.Flags) },
 	"--gpu-memory-utilization": func(r *FlagReading, f writtenFlag) error { return f.fraction(&r.Flags.MemoryUtilization) },
 	"--kv-cache-memory-bytes":  func(r *FlagReading, f writtenFlag) error { return f.bytes(&r.Flags.KVCacheBytes) },
 	"--cpu-offload-gb":         func(r *FlagReading, f writtenFlag) error { return f.gibibytes(&r.Flags.CPUOffloadBytes) },

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"launcherd/internal/fleet"
 )
 
 // MaxParallelSize bounds each of a worker's parallel sizes.
@@ -51,12 +53,13 @@ func (f writtenFlag) count(into *int) error {
 	return readFlagNumber(f, into, parseFlagInteger, 1, math.MaxInt32, "a whole number above 0")
 }
 
-func (f writtenFlag) countOrAuto(into *int) error {
-	if len(f.values) == 1 && (f.values[0] == "-1" || strings.EqualFold(f.values[0], "auto")) {
-		*into = 0
+func (f writtenFlag) contextLength(into *fleet.Flags) error {
+	into.FitsModelLen = len(f.values) == 1 && (f.values[0] == "-1" || strings.EqualFold(f.values[0], "auto"))
+	if into.FitsModelLen {
+		into.MaxModelLen = 0
 		return nil
 	}
-	return readFlagNumber(f, into, parseFlagSuffixed, 1, math.MaxInt32, "a number of tokens such as 8192, 32k or 32K, or auto")
+	return readFlagNumber(f, &into.MaxModelLen, parseFlagSuffixed, 1, math.MaxInt32, "a number of tokens such as 8192, 32k or 32K, or auto")
 }
 
 func (f writtenFlag) bytes(into *int64) error {

@@ -53,7 +53,15 @@ func estimate(m fleet.Model, s fleet.Shape, tensor int) footprint {
 	}
 }
 
-func contextLength(m fleet.Model, s fleet.Shape) int { return cmp.Or(m.Flags.MaxModelLen, s.MaxLen) }
+// modestContext is the least that is worth serving, for an engine that will shorten its context to fit.
+const modestContext = 8192
+
+func contextLength(m fleet.Model, s fleet.Shape) int {
+	if m.Flags.FitsModelLen {
+		return min(modestContext, s.MaxLen)
+	}
+	return cmp.Or(m.Flags.MaxModelLen, s.MaxLen)
+}
 
 // requestCache returns the KV cache that one request of the full context length takes on each card.
 func requestCache(m fleet.Model, s fleet.Shape, tensor int) int64 {

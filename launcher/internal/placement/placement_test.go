@@ -243,6 +243,7 @@ func TestAutoTakesTheSmallestSizeThatFits(t *testing.T) {
 		"one GPU":                  {inv: switched(8), wants: wants(want("a", 1, auto, shaped(llama8B))), result: "a/0:0"},
 		"a long context counts":    {inv: switched(8), wants: large(), result: "a/0:0,1,2,3"},
 		"a short one":              {inv: switched(8), wants: large(flags(fleet.Flags{MaxModelLen: 8192})), result: "a/0:0,1"},
+		"one that vLLM will fit":   {inv: switched(8), wants: large(flags(fleet.Flags{FitsModelLen: true})), result: "a/0:0,1"},
 		"within the model's share": {inv: switched(8), wants: large(fraction(0.4)), result: "a/0:0,1,2,3,4,5,6,7@0.4"},
 		"with fill":                {inv: switched(8), wants: wants(want("a", fill, auto, shaped(llama70B))), result: "a/0:0,1,2,3 a/1:4,5,6,7"},
 		"the largest, if none":     {inv: change(switched(4), outside, 0), wants: large(), result: "a/0:2,3", warns: "may not fit"},
