@@ -57,14 +57,6 @@ func claim(c *config.Config) (_ *claims, err error) {
 	return held, nil
 }
 
-func (c *claims) endpoints() []fleet.Address {
-	var addresses []fleet.Address
-	for _, l := range c.gateway {
-		addresses = append(addresses, fleet.Address{Network: l.Addr().Network(), Addr: l.Addr().String()})
-	}
-	return addresses
-}
-
 func (c *claims) release() {
 	for _, l := range append(c.gateway, c.control) {
 		if l != nil {

@@ -10,27 +10,21 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"path/filepath"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"launcherd/internal/api"
 	"launcherd/internal/config"
-	"launcherd/internal/events"
-	"launcherd/internal/gateway"
 	"launcherd/internal/monitor"
 	"launcherd/internal/node"
+	"launcherd/internal/pluginhost"
 	"launcherd/internal/version"
 	"launcherd/launcher"
 )
 
 // self is this very program, even after an upgrade has replaced its file.
 const self = "/proc/self/exe"
-
-// drainLimit is how long accepted requests may go on once the daemon is told to stop.
-const drainLimit = time.Minute
 
 // Options is how a daemon is run.
 type Options struct {
@@ -59,15 +53,17 @@ func Run(ctx context.Context, o Options) error {
 	defer claims.release()
 
 	registry := prometheus.NewRegistry()
-	t := newTraffic(c,
-		gateway.New(gateway.Options{MaxBody: c.Gateway.MaxBody, Registry: registry, Log: o.Log}),
-		events.Open(filepath.Join(c.StateDir, "events.json"), o.Log))
+	front, err := newFront(c, claims.gateway, registry, o.Log)
+	if err != nil {
+		return err
+	}
+	t := newTraffic(c, front, o.Log)
 	defer t.close()
 	l, err := launcher.New(options, t)
 	if err != nil {
 		return err
 	}
-	registry.MustRegister(monitor.Collector(l.State), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(monitor.Collector(l.State), pluginhost.Collector(t.Plugins), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	running, stopWorkers := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWorkers()
@@ -78,21 +74,20 @@ func Run(ctx context.Context, o Options) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	control := (&api.Server{
-		Launcher: l, Usage: t.usage, Events: t.Log,
-		Version: version.Number, PID: os.Getpid(), Endpoints: claims.endpoints(), MetricsHost: c.Metrics.Host,
+		Launcher: l, Traffic: t, Events: t.Log,
+		Version: version.Number, PID: os.Getpid(), Endpoints: front.endpoints(), MetricsHost: c.Metrics.Host,
 	}).HTTP()
 	defer control.Close()
-	go serve(control, claims.control, fail)
-	front := t.gateway.Server()
+	go serve(control.Serve, claims.control, fail)
 	for _, listener := range claims.gateway {
-		go serve(front, listener, fail)
+		go serve(front.serve, listener, fail)
 	}
-	announce(o, claims)
+	announce(o, front.endpoints())
 
 	<-ctx.Done()
 	o.Log.Info("shutting down")
 	t.refuseHopeless(l.State())
-	drain(front, o.Hurry, t.closeGates)
+	front.drain(o.Hurry, t.closeGates)
 	stopWorkers()
 	if broken, ok := errors.AsType[listenError](context.Cause(ctx)); ok {
 		return errors.Join(broken, <-stopped)
@@ -102,42 +97,21 @@ func Run(ctx context.Context, o Options) error {
 
 type listenError struct{ error }
 
-func serve(s *http.Server, l net.Listener, fail context.CancelCauseFunc) {
-	if err := s.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+func serve(on func(net.Listener) error, l net.Listener, fail context.CancelCauseFunc) {
+	if err := on(l); !errors.Is(err, http.ErrServerClosed) {
 		fail(listenError{fmt.Errorf("cannot go on listening on %s: %w", l.Addr(), err)})
 	}
 }
 
-func announce(o Options, claims *claims) {
+func announce(o Options, endpoints []string) {
 	for _, w := range o.Config.Warnings {
 		o.Log.Warn(w.String())
 	}
 	if os.Getenv("VLLM_API_KEY") != "" {
-		o.Log.Warn("VLLM_API_KEY is not passed to the engines, and does not guard the gateway")
+		o.Log.Warn("VLLM_API_KEY is not passed to the engines, and does not guard the gateway: `launcherctl key add` does")
 	}
-	for _, a := range claims.endpoints() {
-		o.Log.Info("listening", "endpoint", api.Endpoint(a))
+	for _, endpoint := range endpoints {
+		o.Log.Info("listening", "endpoint", endpoint)
 	}
 	o.Log.Info("started", "version", version.Number, "models", len(o.Config.Models), "control_socket", o.Config.ControlSocket)
-}
-
-// drain stops accepting requests and lets the accepted ones end. When time is
-// up, those that still wait are refused, and the others are cut off.
-func drain(s *http.Server, hurry <-chan struct{}, refuseWaiters func()) {
-	drained := make(chan struct{})
-	go func() {
-		defer close(drained)
-		_ = s.Shutdown(context.Background())
-	}()
-	select {
-	case <-drained:
-	case <-hurry:
-	case <-time.After(drainLimit):
-	}
-	refuseWaiters()
-	select {
-	case <-drained:
-	case <-time.After(250 * time.Millisecond): // for the refusals to be written
-	}
-	s.Close()
 }

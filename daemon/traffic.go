@@ -2,6 +2,11 @@ package daemon
 
 import (
 	"context"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
 
 	"launcherd/admission"
 	"launcherd/internal/config"
@@ -9,21 +14,32 @@ import (
 	"launcherd/internal/fleet"
 	"launcherd/internal/gateway"
 	"launcherd/internal/monitor"
+	"launcherd/internal/pluginhost"
 )
 
 // traffic is the seam between the owner of processes and the owner of requests:
 // routes go one way through it, and usage the other.
 type traffic struct {
 	*events.Log
-	gates   map[string]*admission.Gate // by model; never changed
-	gateway *gateway.Gateway
+	*front
 	monitor *monitor.Monitor
+
+	// By name. These never change.
+	gates   map[string]*admission.Gate
+	plugins map[string]*pluginhost.Plugin
 }
 
-func newTraffic(c *config.Config, g *gateway.Gateway, log *events.Log) *traffic {
-	t := &traffic{log, map[string]*admission.Gate{}, g, monitor.New(c.Metrics.Host, c.Metrics.FirstPort)}
+func newTraffic(c *config.Config, f *front, log *slog.Logger) *traffic {
+	t := &traffic{
+		Log: events.Open(filepath.Join(c.StateDir, "events.json"), log), front: f,
+		monitor: monitor.New(c.Metrics.Host, c.Metrics.FirstPort),
+		gates:   map[string]*admission.Gate{}, plugins: map[string]*pluginhost.Plugin{},
+	}
 	for _, m := range c.Models {
 		t.gates[m.Name] = admission.New(m.Limits)
+	}
+	for _, p := range c.Plugins {
+		t.plugins[p.Name] = pluginhost.Start(p, os.Environ(), t.Record, log)
 	}
 	return t
 }
@@ -33,14 +49,18 @@ func (t *traffic) Publish(s fleet.State) {
 	for _, m := range s.Models {
 		if gate := t.gates[m.Model.Name]; gate != nil {
 			gate.Route(m.Routes)
-			models = append(models, gateway.Model{Spec: m.Model, Gate: gate, Routes: m.Routes})
+			model := gateway.Model{Spec: m.Model, Gate: gate, Routes: m.Routes}
+			if plugin := t.plugins[m.Model.Plugin]; plugin != nil {
+				model.Router = plugin
+			}
+			models = append(models, model)
 		}
 	}
-	t.gateway.SetModels(models)
+	t.SetModels(models)
 	t.monitor.Watch(s)
 }
 
-func (t *traffic) InFlight(a fleet.Attempt) int { return t.usage(a.Worker.Model).Workers[a] }
+func (t *traffic) InFlight(a fleet.Attempt) int { return t.Usage(a.Worker.Model).Workers[a] }
 
 func (t *traffic) Requests(a fleet.Attempt) []fleet.Request {
 	if gate := t.gates[a.Worker.Model]; gate != nil {
@@ -53,12 +73,20 @@ func (t *traffic) MetricsPort(id fleet.WorkerID, preferred int) (int, error) {
 	return t.monitor.Port(id, preferred)
 }
 
-// usage is zero for an adopted worker's model that is no longer configured.
-func (t *traffic) usage(model string) fleet.Usage {
+// Usage is zero for an adopted worker's model that is no longer configured.
+func (t *traffic) Usage(model string) fleet.Usage {
 	if gate := t.gates[model]; gate != nil {
 		return gate.Usage()
 	}
 	return fleet.Usage{}
+}
+
+func (t *traffic) Plugins() []fleet.PluginState {
+	var states []fleet.PluginState
+	for _, name := range slices.Sorted(maps.Keys(t.plugins)) {
+		states = append(states, t.plugins[name].State())
+	}
+	return states
 }
 
 func (t *traffic) feedGates(ctx context.Context) {
@@ -83,6 +111,9 @@ func (t *traffic) closeGates() {
 }
 
 func (t *traffic) close() {
+	for _, plugin := range t.plugins {
+		plugin.Close()
+	}
 	t.monitor.Close()
 	t.Close()
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"launcherd/internal/api"
-	"launcherd/internal/socket"
 )
 
 // An outcome is how a command ended.
@@ -72,13 +71,13 @@ type reply struct {
 
 // fetch asks an endpoint, with a POST if there is a body. Headers come as name and value.
 func fetch(endpoint, path, body string, headers ...string) reply {
-	client := socket.Client(api.Address(endpoint))
+	client := api.GatewayClient(endpoint)
 	defer client.CloseIdleConnections()
 	method := http.MethodGet
 	if body != "" {
 		method = http.MethodPost
 	}
-	req, err := http.NewRequestWithContext(context.Background(), method, "http://launcherd"+path, strings.NewReader(body))
+	req, err := http.NewRequestWithContext(context.Background(), method, api.BaseURL(endpoint)+path, strings.NewReader(body))
 	if err != nil {
 		return reply{err: err}
 	}

@@ -27,14 +27,22 @@ type Launcher interface {
 	Restart(model string, replica *int) error
 }
 
+// Traffic is the side of the daemon that serves requests.
+type Traffic interface {
+	Usage(model string) fleet.Usage
+	KeyUsage() []fleet.KeyUsage
+	Plugins() []fleet.PluginState
+	ReloadKeys() error
+}
+
 // A Server answers on the control socket.
 type Server struct {
 	Launcher    Launcher
-	Usage       func(model string) fleet.Usage
+	Traffic     Traffic
 	Events      *events.Log
 	Version     string
 	PID         int
-	Endpoints   []fleet.Address
+	Endpoints   []string
 	MetricsHost string
 }
 
@@ -67,6 +75,7 @@ func (s *Server) HTTP() *http.Server {
 	route(mux, "POST /v1/start", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Start(t.Model) })
 	route(mux, "POST /v1/stop", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Stop(t.Model) })
 	route(mux, "POST /v1/restart", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Restart(t.Model, t.Replica) })
+	route(mux, "POST /v1/keys/reload", operators, func(peer, none) (none, error) { return none{}, s.Traffic.ReloadKeys() })
 	return &http.Server{
 		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: maxRequest,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {

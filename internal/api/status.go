@@ -13,9 +13,12 @@ import (
 type Status struct {
 	Version   string    `json:"version"`
 	PID       int       `json:"pid"`
-	Endpoints []string  `json:"endpoints"` // "http://HOST:PORT" or "unix:PATH"
+	Endpoints []string  `json:"endpoints"` // URLs, or "unix:PATH"
 	Inventory Inventory `json:"inventory"`
 	Models    []Model   `json:"models"`
+
+	Keys    []fleet.KeyUsage    `json:"keys,omitempty"` // only for operators
+	Plugins []fleet.PluginState `json:"plugins,omitempty"`
 }
 
 // Inventory is how well the hardware is known.
@@ -35,6 +38,8 @@ type Model struct {
 	InFlight int          `json:"in_flight"`
 	Queued   int          `json:"queued"`
 	Signal   fleet.Signal `json:"signal"`
+	Bands    []fleet.Band `json:"bands,omitempty"`
+	Reserve  int          `json:"reserve,omitempty"` // what all bands but the highest may have in flight together
 	Warnings []string     `json:"warnings,omitempty"`
 	Workers  []Worker     `json:"workers"`
 }
@@ -65,17 +70,18 @@ func (s *Server) status(trusted bool) Status {
 	state := s.Launcher.State()
 	h := state.Hardware
 	status := Status{
-		Version: s.Version, PID: s.PID, Models: []Model{},
+		Version: s.Version, PID: s.PID, Endpoints: s.Endpoints, Models: []Model{}, Plugins: s.Traffic.Plugins(),
 		Inventory: Inventory{Kind: h.Kind, Devices: len(h.Devices), Stale: h.Stale, Error: h.Error},
 	}
-	for _, a := range s.Endpoints {
-		status.Endpoints = append(status.Endpoints, Endpoint(a))
+	if trusted {
+		status.Keys = s.Traffic.KeyUsage()
 	}
 	for _, m := range state.Models {
-		usage := s.Usage(m.Model.Name)
+		usage := s.Traffic.Usage(m.Model.Name)
 		model := Model{
 			Name: m.Model.Name, Aliases: m.Model.Aliases, State: summary(m), Warnings: m.Warnings, Workers: []Worker{},
 			Window: usage.Window, InFlight: usage.InFlight, Queued: usage.Queued, Signal: usage.Signal,
+			Bands: usage.Bands, Reserve: usage.Reserve,
 		}
 		for _, w := range m.Workers {
 			model.Workers = append(model.Workers, s.worker(w, usage, trusted))
@@ -93,7 +99,7 @@ func (s *Server) worker(w fleet.WorkerState, usage fleet.Usage, trusted bool) Wo
 		FailedStarts: w.FailedStarts, RetryAt: w.RetryAt,
 	}
 	if w.MetricsPort != 0 {
-		worker.MetricsURL = Endpoint(fleet.Address{Network: "tcp", Addr: net.JoinHostPort(s.MetricsHost, strconv.Itoa(w.MetricsPort))}) + "/metrics"
+		worker.MetricsURL = Endpoint(fleet.Address{Network: "tcp", Addr: net.JoinHostPort(s.MetricsHost, strconv.Itoa(w.MetricsPort))}, false) + "/metrics"
 	}
 	if w.Failure != nil {
 		if worker.Error = w.Failure.Reason; trusted {

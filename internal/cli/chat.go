@@ -18,7 +18,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/internal/api"
-	"launcherd/internal/socket"
 )
 
 // maxChatText bounds a message from standard input, and one event of a reply.
@@ -45,7 +44,7 @@ func (a *app) chatCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "chat [MODEL] [MESSAGE...]",
 		Short:   "Talk to a model through the gateway",
-		Long:    "Talk to a model through the gateway. Without a message, it reads one from\nstandard input or, on a terminal, holds a conversation.",
+		Long:    "Talk to a model through the gateway. Without a message, it reads one from\nstandard input or, on a terminal, holds a conversation. Where the gateway has\nkeys, it sends the one in OPENAI_API_KEY.",
 		Example: "  launcherctl chat gemma \"Why is the sky blue?\"",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
@@ -59,7 +58,7 @@ func (a *app) chatCommand() *cobra.Command {
 			if system != "" {
 				c.Messages = []message{{"system", system}}
 			}
-			gateway := socket.Client(api.Address(status.Endpoints[0]))
+			gateway := status.Endpoints[0]
 			signal.Reset(os.Interrupt) // there is nothing to tidy, and a read from the terminal cannot be cancelled
 			switch {
 			case len(args) > 0:
@@ -92,14 +91,14 @@ func chatModel(status api.Status, args []string) (model string, rest []string, e
 		return m.Name, args, nil
 	case len(status.Models) == 1 && len(args) == 1:
 		return status.Models[0].Name, args, nil
-	case len(args) > 1: // it may be a LoRA adapter, and the gateway will say if it is not
+	case len(args) > 1: // it may be a stage or a LoRA adapter, and the gateway will say if it is not
 		return name, args[1:], nil
 	}
 	_, err = resolve(status, "")
 	return "", nil, err
 }
 
-func (a *app) converse(ctx context.Context, gateway *http.Client, c *conversation) error {
+func (a *app) converse(ctx context.Context, gateway string, c *conversation) error {
 	fmt.Fprintf(a.log, "Talking to %s. Ctrl-D ends it.\n", c.Model)
 	lines := bufio.NewScanner(a.in)
 	for fmt.Fprint(a.log, "> "); lines.Scan(); fmt.Fprint(a.log, "> ") {
@@ -112,16 +111,21 @@ func (a *app) converse(ctx context.Context, gateway *http.Client, c *conversatio
 }
 
 // ask prints the reply to text as it comes, and adds both to the conversation.
-func (a *app) ask(ctx context.Context, gateway *http.Client, c *conversation, text string) error {
+func (a *app) ask(ctx context.Context, gateway string, c *conversation, text string) error {
 	turn := *c
 	turn.Messages, turn.Stream = append(slices.Clone(c.Messages), message{"user", text}), !a.json
 	body, _ := json.Marshal(turn)
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://launcherd/v1/chat/completions", bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, api.BaseURL(gateway)+"/v1/chat/completions", bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
 	req.Header.Set("Content-Type", "application/json")
-	resp, err := gateway.Do(req)
+	if key := os.Getenv("OPENAI_API_KEY"); key != "" {
+		req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(key))
+	}
+	client := api.GatewayClient(gateway)
+	defer client.CloseIdleConnections()
+	resp, err := client.Do(req)
 	if err != nil {
 		return fmt.Errorf("cannot reach the gateway: %w", errors.Unwrap(err))
 	}
@@ -131,7 +135,9 @@ func (a *app) ask(ctx context.Context, gateway *http.Client, c *conversation, te
 	if resp.StatusCode == http.StatusOK && turn.Stream {
 		reply, err = printStream(a.out, resp.Body)
 	} else if body, err = io.ReadAll(resp.Body); err == nil {
-		if resp.StatusCode != http.StatusOK {
+		if resp.StatusCode == http.StatusUnauthorized {
+			return errors.New("the gateway wants one of its keys: put it in OPENAI_API_KEY")
+		} else if resp.StatusCode != http.StatusOK {
 			return chatError(resp.Status, body)
 		}
 		reply = gjson.GetBytes(body, "choices.0.message.content").String()

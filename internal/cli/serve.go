@@ -100,12 +100,17 @@ func (a *app) serve(ctx context.Context, adhoc config.Adhoc) (err error) {
 func printWelcome(w io.Writer, status api.Status, hint string) {
 	m := status.Models[0]
 	endpoint := status.Endpoints[0]
-	curl := []string{"curl", endpoint + "/v1/chat/completions"}
+	curl := []string{"curl", api.BaseURL(endpoint) + "/v1/chat/completions"}
 	if a := api.Address(endpoint); a.Network == "unix" {
-		curl = []string{"curl", "--unix-socket", a.Addr, "http://localhost/v1/chat/completions"}
+		curl = append(curl, "--unix-socket", a.Addr)
 	}
 	body, _ := json.Marshal(conversation{Model: m.Name, Messages: []message{{"user", "Say hello."}}, MaxTokens: 32})
 	curl = append(curl, "-H", "Content-Type: application/json", "-d", string(body))
+
+	line := shellLine(curl...)
+	if len(status.Keys) > 0 {
+		line += ` -H "Authorization: Bearer $OPENAI_API_KEY"`
+	}
 
 	var devices []int
 	for _, worker := range m.Workers {
@@ -116,6 +121,6 @@ func printWelcome(w io.Writer, status api.Status, hint string) {
 	if len(devices) > 0 {
 		where = "GPU " + fleet.JoinIndexes(devices)
 	}
-	fmt.Fprintf(w, "%s is ready on %s, at %s. Try it:\n\n%s\n\n", m.Name, where, endpoint, shellLine(curl...))
+	fmt.Fprintf(w, "%s is ready on %s, at %s. Try it:\n\n%s\n\n", m.Name, where, endpoint, line)
 	fmt.Fprintf(w, "`launcherctl%s status`, `logs` and `chat` work from another terminal. Ctrl-C stops it.\n", hint)
 }

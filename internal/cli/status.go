@@ -49,19 +49,57 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 			notes = append(notes, m.Name+": "+warning)
 		}
 		for _, worker := range m.Workers {
-			pid := ""
-			if worker.PID != 0 {
-				pid = strconv.Itoa(worker.PID)
-			}
-			workers.row(worker.ID, worker.State, age(worker.Since, now), fleet.JoinIndexes(worker.Devices), pid, worker.Restarts, worker.MetricsURL)
+			workers.row(worker.ID, worker.State, age(worker.Since, now), fleet.JoinIndexes(worker.Devices), unlessZero(worker.PID), worker.Restarts, worker.MetricsURL)
 			notes = append(notes, workerNotes(worker, now)...)
 		}
 	}
 	models.print()
 	workers.print()
+	printBands(w, s.Models)
+	printKeys(w, s.Keys)
+	notes = append(notes, printPlugins(w, s.Plugins)...)
 	if len(notes) > 0 {
 		fmt.Fprintf(w, "\n%s\n", strings.Join(notes, "\n"))
 	}
+}
+
+// printBands shows the models that have more than one priority in use.
+func printBands(w io.Writer, models []api.Model) {
+	bands := newTable(w, "MODEL", "PRIORITY", "IN FLIGHT", "QUEUED", "HELD TO")
+	for _, m := range models {
+		for i, b := range m.Bands {
+			if len(m.Bands) > 1 {
+				bands.row(m.Name, b.Priority, b.InFlight, b.Queued, unlessZero(min(i, 1)*m.Reserve))
+			}
+		}
+	}
+	bands.print()
+}
+
+func printKeys(w io.Writer, usage []fleet.KeyUsage) {
+	keys := newTable(w, "KEY", "PRIORITY", "IN FLIGHT", "REQUESTS", "PROMPT TOKENS", "COMPLETION TOKENS")
+	for _, k := range usage {
+		keys.row(k.Name, k.Priority, k.InFlight, k.Requests, k.PromptTokens, k.CompletionTokens)
+	}
+	keys.print()
+}
+
+func printPlugins(w io.Writer, states []fleet.PluginState) (notes []string) {
+	plugins := newTable(w, "PLUGIN", "STATE", "PID", "RESTARTS", "CALLS", "FALLBACKS")
+	for _, p := range states {
+		if plugins.row(p.Name, p.State, unlessZero(p.PID), p.Restarts, p.Calls, p.Fallbacks); p.Error != "" {
+			notes = append(notes, "plugin "+p.Name+": "+p.Error)
+		}
+	}
+	plugins.print()
+	return notes
+}
+
+func unlessZero(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return strconv.Itoa(n)
 }
 
 func workerNotes(w api.Worker, now time.Time) []string {
