@@ -237,3 +237,28 @@ func BenchmarkAdmitAndRelease(b *testing.B) {
 		})
 	}
 }
+
+func TestSteeredTicketsEndOnTheirPluginsWorkerAndLeaveNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGate(4, 0, 1)
+		var all sync.WaitGroup
+		for i := range 200 {
+			all.Go(func() {
+				ticket, err := g.Admit(t.Context(), fleet.Request{Priority: i % 3, Tenant: fmt.Sprint(i % 7), Steered: true, Streams: true})
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				defer ticket.Release(admission.Served)
+				if want := ticket.Candidates()[i%2].Attempt; !ticket.Steer(want) || ticket.Route().Attempt != want {
+					t.Errorf("asked for %v, got %v", want, ticket.Route())
+				}
+				time.Sleep(time.Millisecond)
+				ticket.FirstToken()
+				ticket.Charge(i, i)
+			})
+		}
+		all.Wait()
+		expectEmpty(t, g)
+	})
+}

@@ -49,16 +49,21 @@ func (d *driver) serve(replicas ...int) {
 
 func (d *driver) admit() *gate.Call { return d.admitBytes(0) }
 
-func (d *driver) admitBytes(n int64) *gate.Call {
+func (d *driver) admitBytes(n int64) *gate.Call { return d.ask(fleet.Request{Bytes: n}) }
+
+func (d *driver) ask(r fleet.Request) *gate.Call {
 	d.sent++
-	c := &gate.Call{Request: fleet.Request{ID: strconv.Itoa(d.sent), Bytes: n, Arrived: d.now}}
+	r.ID, r.Arrived = strconv.Itoa(d.sent), d.now
+	c := &gate.Call{Request: r}
 	d.Admit(d.now, c)
 	return c
 }
 
-func (d *driver) admitMany(n int) (calls []*gate.Call) {
+func (d *driver) admitMany(n int) []*gate.Call { return d.askMany(n, fleet.Request{}) }
+
+func (d *driver) askMany(n int, r fleet.Request) (calls []*gate.Call) {
 	for range n {
-		calls = append(calls, d.admit())
+		calls = append(calls, d.ask(r))
 	}
 	return calls
 }

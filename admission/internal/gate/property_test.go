@@ -3,6 +3,7 @@ package gate_test
 import (
 	"flag"
 	"maps"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -22,14 +23,58 @@ type machine struct {
 
 	waiting, open []*booking
 	restsUntil    map[fleet.Attempt]time.Time
+	plain         bool // every request is of one band, costs one and is not pinned
 }
 
 type booking struct {
 	*gate.Call
 	since   time.Time
 	moved   bool
+	steered bool
 	brokeOn []fleet.Attempt
 	wakes   int
+}
+
+func (b *booking) pinned() bool { return b.Request.Pin != fleet.Attempt{} }
+
+func (b *booking) mayUse(a fleet.Attempt) bool {
+	return !slices.Contains(b.brokeOn, a) && (!b.pinned() || a == b.Request.Pin)
+}
+
+func (m *machine) serves(a fleet.Attempt) bool {
+	return slices.ContainsFunc(m.routes.Serving, func(r fleet.Route) bool { return r.Attempt == a })
+}
+
+func (m *machine) request(t *rapid.T) fleet.Request {
+	r := fleet.Request{
+		Bytes: rapid.Int64Range(0, 40).Draw(t, "bytes"), Tenant: rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "tenant"),
+		Prefix:  prompt(nil, rapid.Uint64Range(1, 3).Draw(t, "topic"), rapid.IntRange(0, 20).Draw(t, "blocks")),
+		Streams: rapid.Bool().Draw(t, "streams"), Steered: rapid.Bool().Draw(t, "steered"),
+	}
+	if !m.plain {
+		r.Priority, r.Cost = rapid.IntRange(-1, 1).Draw(t, "priority"), rapid.SampledFrom([]int{0, 1, 1, 2, 3, math.MaxInt}).Draw(t, "cost")
+		r.Pin = rapid.SampledFrom([]fleet.Attempt{{}, {}, {}, attempt(0), attempt(1)}).Draw(t, "pin")
+	}
+	return r
+}
+
+// steer names any worker for an open call, which may be one that cannot take it.
+func (m *machine) steer(t *rapid.T) {
+	b, to := take(t, &m.open), attempt(rapid.IntRange(0, 3).Draw(t, "to"))
+	m.open = append(m.open, b)
+	offered := false
+	for _, c := range m.Candidates(m.now, b.Call) {
+		if offered = offered || c.Attempt == to; b.pinned() || !m.serves(c.Attempt) || !b.mayUse(c.Attempt) || c.Cached < 0 || c.Cached > 1 || c.InFlight < 0 {
+			t.Fatalf("offered %+v for %+v", c, b.Request)
+		}
+	}
+	want := b.Route.Attempt
+	if offered && b.Request.Steered && !b.steered {
+		want = to
+	}
+	if b.steered = true; m.Steer(m.now, b.Call, to) != (want == to) || b.Route.Attempt != want {
+		t.Fatalf("steered to %v, it is on %v; want %v", to, b.Route.Attempt, want)
+	}
 }
 
 func (m *machine) enter(t *rapid.T, b *booking) {
@@ -46,9 +91,12 @@ func (m *machine) decided(t *rapid.T, b *booking) {
 		if r.RetryAfter < time.Second || r.RetryAfter > time.Minute {
 			t.Fatalf("refused with %+v", r)
 		}
+		if r.Reason == gate.WorkerGone && (!b.pinned() || m.serves(b.Request.Pin) && len(b.brokeOn) == 0) || r.Reason == gate.Shed && b.moved {
+			t.Fatalf("%+v was refused with %+v", b.Request, r)
+		}
 		return
 	}
-	if m.closed || !slices.Contains(m.routes.Serving, b.Route) || slices.Contains(b.brokeOn, b.Route.Attempt) {
+	if m.closed || !slices.Contains(m.routes.Serving, b.Route) || !b.mayUse(b.Route.Attempt) {
 		t.Fatalf("opened on %v, having broken on %v", b.Route, b.brokeOn)
 	}
 	m.open = append(m.open, b)
@@ -78,10 +126,17 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		"": m.check,
 		"arrive": func(t *rapid.T) {
 			for range rapid.IntRange(1, 8).Draw(t, "count") {
-				m.enter(t, &booking{Call: m.admitBytes(rapid.Int64Range(0, 40).Draw(t, "bytes"))})
+				m.enter(t, &booking{Call: m.ask(m.request(t))})
 			}
 		},
 		"cancel": func(t *rapid.T) { m.Release(m.now, take(t, &m.waiting).Call, gate.Abandoned) },
+		"steer":  m.steer,
+		"answer": func(t *rapid.T) {
+			b := take(t, &m.open)
+			m.open = append(m.open, b)
+			m.FirstToken(m.now, b.Call)
+			b.Charge(rapid.Int().Draw(t, "prompt"), rapid.Int().Draw(t, "completion"))
+		},
 		"release twice": func(t *rapid.T) {
 			b, o := take(t, &m.open), rapid.SampledFrom(outcomes).Draw(t, "outcome")
 			m.ended(b, o)
@@ -105,6 +160,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		"scrape": func(t *rapid.T) {
 			gauge := rapid.IntRange(0, 9)
 			s := fleet.Sample{Running: gauge.Draw(t, "running"), Waiting: gauge.Draw(t, "waiting")}
+			s.KVUsage, s.KVTokens = float64(gauge.Draw(t, "cache"))/9, 200*int64(gauge.Draw(t, "size"))
 			m.scrape(scrapeEvery, s, replicas.Draw(t, "answering")...)
 		},
 		"wait": func(t *rapid.T) { m.pass(time.Duration(rapid.IntRange(1, 60).Draw(t, "tenths")) * time.Second / 10) },
@@ -141,6 +197,7 @@ func (m *machine) checkBooks(t *rapid.T, u fleet.Usage) {
 	for _, b := range m.open {
 		loads[b.Route.Attempt]++
 	}
+	m.checkBands(t, u)
 	var arrivals int
 	var bytes, arrivalBytes int64
 	for _, b := range m.waiting {
@@ -158,28 +215,65 @@ func (m *machine) checkBooks(t *rapid.T, u fleet.Usage) {
 	}
 }
 
-// checkWaiters holds that everyone who waits has a reason to.
+func (m *machine) checkBands(t *rapid.T, u fleet.Usage) {
+	want := map[int]fleet.Band{}
+	for _, b := range slices.Concat(m.open, m.waiting) {
+		band := want[b.Request.Priority]
+		if band.Priority = b.Request.Priority; b.Waiting() {
+			band.Queued++
+		} else {
+			band.InFlight++
+		}
+		want[band.Priority] = band
+	}
+	busy := slices.DeleteFunc(slices.Clone(u.Bands), func(b fleet.Band) bool { return b.InFlight == 0 && b.Queued == 0 })
+	if !slices.Equal(busy, slices.SortedFunc(maps.Values(want), func(a, b fleet.Band) int { return b.Priority - a.Priority })) {
+		t.Fatalf("bands are %v, want %v", u.Bands, want)
+	}
+}
+
+// checkWaiters holds that everyone who waits has a reason to. Where requests
+// differ, one may wait behind another, so the claim is that they never all wait
+// while the workers are idle; every request in flight ends, and then they are.
 func (m *machine) checkWaiters(t *rapid.T, u fleet.Usage) {
-	load := 0
+	load, capped, resting := 0, false, false
 	for _, r := range m.routes.Serving {
 		load += u.Workers[r.Attempt]
+		capped = capped || m.limits.Detector == fleet.Concurrency && u.Workers[r.Attempt] >= m.limits.Concurrency
+		resting = resting || m.now.Before(m.restsUntil[r.Attempt])
 	}
 	room := load < u.Window && (m.limits.MaxConcurrency == 0 || u.InFlight < m.limits.MaxConcurrency)
 	for _, b := range m.waiting {
-		hope, free := m.routes.Coming, false
+		room := room && (!capped || !resting && !m.anyBroke()) // the only worker below its limit may be no use
+		if !m.plain {
+			room = u.InFlight == 0 && (!resting || !b.pinned())
+		}
+		hope, free := m.routes.Coming && !b.pinned(), false
 		for _, r := range m.routes.Serving {
-			if !slices.Contains(b.brokeOn, r.Attempt) {
+			if b.mayUse(r.Attempt) {
 				hope, free = true, free || !m.now.Before(m.restsUntil[r.Attempt])
 			}
 		}
 		waited := m.now.Sub(b.since)
-		hope = hope || len(m.routes.Serving) > 0 && waited < 5*time.Second
+		hope = hope || !b.pinned() && len(m.routes.Serving) > 0 && waited < 5*time.Second
 		if m.closed || !hope || room && free || waited >= m.limits.QueueWait {
 			t.Fatalf("request %s is stranded after %v: %+v", b.Request.ID, waited, u)
 		}
 	}
 	if len(m.routes.Serving) > 0 && u.Window < 1 {
 		t.Fatalf("the window is shut: %+v", u)
+	}
+}
+
+func (m *machine) anyBroke() bool {
+	return slices.ContainsFunc(m.waiting, func(b *booking) bool { return len(b.brokeOn) > 0 })
+}
+
+func (m *machine) checkNoLoadIsLeft(t *rapid.T) {
+	for _, c := range m.Candidates(m.now, m.admit()) {
+		if c.InFlight != 0 {
+			t.Fatalf("at the end: %+v", c)
+		}
 	}
 }
 
@@ -196,8 +290,14 @@ func TestG1NoOrderOfEventsLeaksATicketOrStrandsAWaiter(t *testing.T) {
 			QueueRequests:  rapid.SampledFrom([]int{20, 3, 0}).Draw(t, "queue"),
 			QueueBytes:     100,
 			QueueWait:      rapid.SampledFrom([]time.Duration{20 * time.Second, 3 * time.Second, 0}).Draw(t, "wait"),
+			WaitBudget:     rapid.SampledFrom([]time.Duration{0, 0, 2 * time.Second}).Draw(t, "budget"),
+			Detector:       rapid.SampledFrom([]fleet.Detector{"", fleet.Concurrency, fleet.Utilization}).Draw(t, "detector"),
+			Concurrency:    rapid.IntRange(1, 3).Draw(t, "concurrency"),
+			Headroom:       rapid.SampledFrom([]float64{0, 0.5}).Draw(t, "headroom"),
+			Policy:         rapid.SampledFrom([]fleet.Policy{"", fleet.CacheAware, fleet.RoundRobin}).Draw(t, "policy"),
 		}
 		m := &machine{driver: drive(l, l.MaxConcurrency), limits: l, routes: fleet.Routes{Coming: true}, restsUntil: map[fleet.Attempt]time.Time{}}
+		m.plain = rapid.Bool().Draw(t, "plain")
 		for range 4 { // longer runs than rapid's default
 			t.Repeat(m.actions())
 		}
@@ -207,8 +307,13 @@ func TestG1NoOrderOfEventsLeaksATicketOrStrandsAWaiter(t *testing.T) {
 		}
 		m.pass(l.QueueWait)
 		m.check(t)
-		if u := m.usage(); u.Queued > 0 || u.InFlight != len(m.open) {
+		for _, b := range m.open {
+			m.release(b.Call)
+		}
+		m.pass(10 * time.Minute)
+		if u := m.usage(); u.Queued > 0 || u.InFlight > 0 || len(u.Bands) > 0 {
 			t.Fatalf("at the end: %+v", u)
 		}
+		m.checkNoLoadIsLeft(t)
 	})
 }

@@ -96,7 +96,7 @@ func (r *rig) scrape() {
 		s := r.engines[route.Attempt].Stats()
 		truth = append(truth, s)
 		round[route.Attempt] = fleet.Sample{
-			Running: s.Running, Waiting: s.Waiting, KVUsage: s.KVUsage,
+			Running: s.Running, Waiting: s.Waiting, KVUsage: s.KVUsage, KVTokens: int64(r.profile.KVTokens),
 			PromptTokens: float64(s.PromptTokens), GenerationTokens: float64(s.GeneratedTokens),
 		}
 	}

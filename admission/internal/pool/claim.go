@@ -20,6 +20,7 @@ type Claim struct {
 
 	worker  *Worker // while it is open
 	unread  int     // what it adds to its worker's prefill
+	matched int     // blocks, on the worker last looked at
 	settled bool    // its worker is final
 }
 

@@ -134,7 +134,9 @@ func (p *Pool) match(c *Claim, w *Worker) prefix.Match {
 	if !p.indexes(c) {
 		return prefix.Match{}
 	}
-	return w.index.Match(c.Request.Prefix)
+	m := w.index.Match(c.Request.Prefix, c.matched)
+	c.matched = m.Blocks
+	return m
 }
 
 // indexes reports whether anything would come of knowing where c's prompt is cached.

@@ -6,7 +6,8 @@ import (
 )
 
 // halfLife is how fast a prompt is taken to be read when no first token will tell.
-const halfLife = time.Second
+// It suits the long prompts, which are the ones worth steering around.
+const halfLife = 5 * time.Second
 
 // A prefill estimates the prompt tokens that a worker has been sent and has yet to read.
 type prefill struct {

@@ -42,18 +42,20 @@ type Match struct {
 	Forks  int // earlier prompts whose match ended at the same place
 }
 
-// Match returns the longest known prefix of a prompt.
-func (x *Index) Match(prompt []uint64) Match {
+// Match returns the longest known prefix of a prompt. It is quickest when guess,
+// in blocks, is right, as another engine's match mostly is: none, or a system prompt.
+func (x *Index) Match(prompt []uint64, guess int) Match {
 	if x.used == 0 {
 		return Match{}
 	}
-	// Most engines hold little of a given prompt, so the search widens from its start.
-	lacks := func(stride int) bool { return x.find(prompt[stride*Stride+Stride-1]) == 0 }
-	low, high, strides := 0, 0, len(prompt)/Stride
-	for high < strides && !lacks(high) {
-		low, high = high+1, 2*high+1
+	lacks := func(stride int) bool {
+		return stride >= len(prompt)/Stride || x.find(prompt[stride*Stride+Stride-1]) == 0
 	}
-	n := Stride * (low + sort.Search(min(high, strides)-low, func(i int) bool { return lacks(low + i) }))
+	strides := guess / Stride
+	if !lacks(strides) || strides > 0 && lacks(strides-1) {
+		strides = sort.Search(len(prompt)/Stride, lacks)
+	}
+	n := strides * Stride
 	for n < len(prompt) && x.find(prompt[n]) != 0 {
 		n++
 	}
@@ -68,7 +70,7 @@ func (x *Index) Learn(prompt []uint64) {
 	if len(prompt) == 0 || x.size < Stride {
 		return
 	}
-	if m := x.Match(prompt); m.Blocks > 0 && m.Forks < math.MaxUint8 {
+	if m := x.Match(prompt, 0); m.Blocks > 0 && m.Forks < math.MaxUint8 {
 		x.entries[x.find(prompt[m.Blocks-1])].forks++
 	}
 	n := len(prompt)

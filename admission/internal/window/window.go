@@ -140,7 +140,7 @@ func (w *Window) steer(now time.Time, r Round) {
 	switch w.limits.Detector {
 	case fleet.Concurrency:
 	case fleet.Utilization:
-		w.limit = w.utilization(last, r)
+		w.limit = w.utilization(now, last, r)
 	default:
 		w.aimd(now, last, r)
 	}
@@ -149,12 +149,15 @@ func (w *Window) steer(now time.Time, r Round) {
 // utilization returns the window that would bring the engines' queues to their
 // depth, or their caches to their share if that comes first. A gate that only
 // opened and shut would let the whole backlog through between two scrapes.
-func (w *Window) utilization(last reading, r Round) float64 {
+func (w *Window) utilization(now time.Time, last reading, r Round) float64 {
 	open := float64(r.Open)
 	limit := max(open-last.queued, last.running) + w.threshold()
+	if last.queued > 0 {
+		w.queuedAt = now
+	}
 	if last.queued >= w.threshold() {
 		limit = min(limit, open)
-	} else if last.queued == 0 { // nothing says how much room there is
+	} else if now.Sub(w.queuedAt) > calm { // nothing says how much room there is
 		limit = max(limit, 1.5*last.running, w.start())
 	}
 	if last.kv == 0 {
