@@ -17,6 +17,7 @@ import (
 // A Key is a fleet.Key and where it is written.
 type Key struct {
 	fleet.Key
+	Allow      []string // the words for what its holder may decide
 	SecretFile string
 	File       string // the one that holds its table
 	Line       int
@@ -198,17 +199,13 @@ func secretFault(secret string) string {
 	return ""
 }
 
-func (k *Key) allow(v value) {
+func (k *Key) readAllow(v value) {
 	for _, item := range v.items() {
-		switch item.oneOf("priority", "tenant", "worker") {
-		case "priority":
-			k.MayRaisePriority = true
-		case "tenant":
-			k.MayNameTenant = true
-		case "worker":
-			k.MayPinWorker = true
-		}
+		k.Allow = append(k.Allow, item.oneOf("priority", "tenant", "worker"))
 	}
+	k.MayRaisePriority = slices.Contains(k.Allow, "priority")
+	k.MayNameTenant = slices.Contains(k.Allow, "tenant")
+	k.MayPinWorker = slices.Contains(k.Allow, "worker")
 }
 
 var (

@@ -47,7 +47,7 @@ var keyKeys = scope[Key]{table: "keys", readers: map[string]func(*Key, value){
 	"models":          func(k *Key, v value) { k.Models = v.modelNames() },
 	"max_concurrency": func(k *Key, v value) { k.MaxConcurrency = v.count(1, maxRequests) },
 	"tenant_header":   func(k *Key, v value) { k.TenantHeader = v.tenantHeader() },
-	"allow":           (*Key).allow,
+	"allow":           (*Key).readAllow,
 }}
 
 var pluginKeys = scope[fleet.Plugin]{table: "plugins", readers: map[string]func(*fleet.Plugin, value){
