@@ -24,8 +24,9 @@ import (
 
 // A Plugin is a routing policy, and what it needs to know.
 type Plugin struct {
-	// Route decides where a request goes. There is at least one worker. Calls
-	// are concurrent, and ctx ends when the daemon stops waiting for this one.
+	// Route decides where a request goes. The workers are in the order of their
+	// numbers, and there is at least one. Calls are concurrent, and ctx ends
+	// when the daemon stops waiting for this one.
 	Route func(ctx context.Context, r Request, workers []Worker) Decision
 
 	// Headers names the request headers that Route reads, at most 32. Those

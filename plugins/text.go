@@ -9,10 +9,10 @@ import (
 
 // textFields are where the routes keep their text, in the order that a model reads it.
 var textFields = []struct{ name, role string }{
-	{"system", "system"}, {"instructions", "system"},
-	{"messages", "user"}, {"input", "user"}, {"prompt", "user"},
-	{"query", "user"}, {"queries", "user"}, {"text_1", "user"},
-	{"documents", "user"}, {"text_2", "user"},
+	{"system", "system"}, {"instructions", "system"}, {"instruction", "system"},
+	{"query", "user"}, {"queries", "user"}, {"text_1", "user"}, {"data_1", "user"},
+	{"documents", "user"}, {"items", "user"}, {"text_2", "user"}, {"data_2", "user"},
+	{"previous_input_messages", "user"}, {"messages", "user"}, {"input", "user"}, {"prompt", "user"}, {"data", "user"},
 }
 
 // Text yields each piece of the prompt's text in order, whatever the route, with
@@ -20,9 +20,9 @@ var textFields = []struct{ name, role string }{
 // conversation is the user's. Images, tool calls and token ids are left out.
 func (r Request) Text() iter.Seq2[string, string] {
 	return func(yield func(role, text string) bool) {
-		prompt := gjson.ParseBytes(r.Prompt)
+		prompt := gjson.ParseBytes(r.Prompt).Map()
 		for _, field := range textFields {
-			if !walk(prompt.Get(field.name), field.role, maxDepth, yield) {
+			if !walk(prompt[field.name], field.role, maxDepth, yield) {
 				return
 			}
 		}

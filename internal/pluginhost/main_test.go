@@ -81,11 +81,11 @@ func attempt(replica int) fleet.Attempt {
 	return fleet.Attempt{Worker: fleet.WorkerID{Model: "m", Replica: replica}, Number: 7}
 }
 
-// picked is the answer of a plugin that works.
+// picked is the answer of a plugin that works: the last worker, by number.
 var picked = fleet.Answer{Worker: attempt(1)}
 
 func question(order string) fleet.Question {
-	return fleet.Question{Model: "m", Stage: order, Candidates: []fleet.Candidate{{Attempt: attempt(0)}, {Attempt: attempt(1)}}}
+	return fleet.Question{Model: "m", Stage: order, Candidates: []fleet.Candidate{{Attempt: attempt(1)}, {Attempt: attempt(0)}}}
 }
 
 // A journal is text that several goroutines write.

@@ -17,7 +17,7 @@ const (
 
 	maxHeaders  = 32
 	maxResponse = 1 << 20
-	maxMessage  = 1024 // of a refusal
+	maxMessage  = 1000 // of a refusal
 	maxQuote    = 200  // of a plugin's words in an event
 )
 
@@ -44,7 +44,8 @@ func requestOf(q fleet.Question) *wire.RouteRequest {
 	if len(q.Prompt) <= maxPrompt {
 		r.Prompt = q.Prompt
 	}
-	for _, c := range q.Candidates {
+	byWorker := func(a, b fleet.Candidate) int { return a.Attempt.Worker.Compare(b.Attempt.Worker) }
+	for _, c := range slices.SortedFunc(slices.Values(q.Candidates), byWorker) {
 		r.Workers = append(r.Workers, &wire.Worker{
 			Id: c.Attempt.Worker.String(), InFlight: int64(c.InFlight), Running: int64(c.Running), Waiting: int64(c.Waiting),
 			KvUsage: c.KVUsage, Cached: c.Cached,

@@ -32,7 +32,7 @@ func TestAPluginPicksDefersOrRefuses(t *testing.T) {
 	r := running(t, specOf())
 	r.expect("pick", picked)
 	r.expect("defer", fleet.Answer{})
-	for message, want := range map[string]string{"not today": "not today", strings.Repeat("é", 9000): strings.Repeat("é", 512) + "..."} {
+	for message, want := range map[string]string{"not today": "not today", strings.Repeat("é", 9000): strings.Repeat("é", 500) + "..."} {
 		if got := r.Route(t.Context(), refusal(403, message)); got != (fleet.Answer{Status: 403, Message: want}) {
 			t.Errorf("got %+v, want a 403 with %q", got, want)
 		}

@@ -131,7 +131,7 @@ type RouteRequest struct {
 	// The prompt's fields, as a JSON object. Empty unless the plugin asked for it
 	// and it is 3 MiB or less.
 	Prompt        []byte    `protobuf:"bytes,12,opt,name=prompt,proto3" json:"prompt,omitempty"`
-	Workers       []*Worker `protobuf:"bytes,13,rep,name=workers,proto3" json:"workers,omitempty"` // those that can take the request; at least one
+	Workers       []*Worker `protobuf:"bytes,13,rep,name=workers,proto3" json:"workers,omitempty"` // those that can take the request, by number; at least one
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -428,7 +428,7 @@ func (*RouteResponse_Refusal) isRouteResponse_Decision() {}
 type Refusal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Status        int64                  `protobuf:"varint,1,opt,name=status,proto3" json:"status,omitempty"`  // 400 to 599
-	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"` // for the client; cut at 1,024 bytes
+	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"` // for the client; cut at 1,000 bytes
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

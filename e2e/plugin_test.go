@@ -1,0 +1,159 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"launcherd/internal/fleet"
+)
+
+// pluginPage returns the first block of a language in the manual's page on plugins.
+func pluginPage(t *testing.T, language string) string {
+	t.Helper()
+	page, err := os.ReadFile("../docs/plugins.md")
+	must(t, err)
+	_, rest, found := strings.Cut(string(page), "```"+language+"\n")
+	if !found {
+		t.Fatalf("the page has no %s block", language)
+	}
+	block, _, _ := strings.Cut(rest, "```")
+	return block
+}
+
+// buildThePagesPlugin follows the page in an empty folder, and returns the program.
+func buildThePagesPlugin(t *testing.T) string {
+	t.Helper()
+	dir := t.TempDir()
+	clone, err := filepath.Abs("..")
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(pluginPage(t, "go")), 0o644))
+	cmd := exec.Command("sh", "-ec", pluginPage(t, "sh"))
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LAUNCHERD="+clone, "GOPROXY=off", "GOSUMDB=off", "GOWORK=off")
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		cmd.Env = append(cmd.Env, "GOFLAGS=-race") // and so gRPC is not compiled twice
+	}
+	if o := execute(t, cmd); o.code != 0 {
+		t.Fatalf("the page's commands fail:\n%s", o.all())
+	}
+	return filepath.Join(dir, "triage")
+}
+
+func (n *node) plugin() fleet.PluginState {
+	n.t.Helper()
+	return n.status().Plugins[0]
+}
+
+func (n *node) awaitPlugin(restarts int) (p fleet.PluginState) {
+	n.t.Helper()
+	n.await("the plugin is ready", func() bool { p = n.plugin(); return p.State == "ready" && p.Restarts >= restarts })
+	return p
+}
+
+func TestAPluginBuiltByFollowingThePage(t *testing.T) {
+	t.Parallel()
+	triage := buildThePagesPlugin(t)
+	long := strings.Repeat("word ", 1000)
+	serveWith := func(t *testing.T, deadline string) *node {
+		t.Parallel()
+		n := serve(t, strings.NewReplacer("/path/to/triage", triage, "50ms", deadline).Replace(pluginPage(t, "toml")))
+		n.awaitPlugin(0)
+		return n
+	}
+
+	t.Run("explains itself when run by hand", func(t *testing.T) {
+		o := execute(t, exec.Command(triage))
+		equal(t, "exit status", o.code, 2)
+		contains(t, o.stderr, "[plugins.triage]", fmt.Sprintf("command = [%q]", triage), `policy = "triage"`)
+	})
+
+	t.Run("picks, defers and refuses", func(t *testing.T) {
+		n := serveWith(t, "10s") // which no busy host misses
+		received := func() []int {
+			return []int{len(n.received(n.worker("smol/0").PID)), len(n.received(n.worker("smol/1").PID))}
+		}
+		release := n.hold("smol", "X-Batch", "yes") // the built-in policy would now avoid this worker
+		for i := range 9 {
+			answered(t, fetch(n.endpoint(), "/v1/completions", completion("smol", fmt.Sprint(i)), "X-Batch", "yes"), http.StatusOK)
+		}
+		equal(t, "requests at each worker", received(), []int{0, 10})
+		answered(t, n.complete("smol", "unmarked"), http.StatusOK)
+		answered(t, release(), http.StatusOK)
+
+		refused := n.complete("smol", long)
+		answered(t, refused, http.StatusRequestEntityTooLarge)
+		contains(t, refused.body, "prompts here are limited to 1,000 tokens", "plugin_refused")
+		equal(t, "requests at each worker", received(), []int{1, 10})
+		n.await("its output is in the log", func() bool { return strings.Contains(n.read("daemon.log"), "refusing") })
+		contains(t, fetch(n.endpoint(), "/metrics", "").body,
+			`launcherd_plugin_calls_total{plugin="triage"} 12`, `launcherd_plugin_fallbacks_total{plugin="triage"} 0`)
+
+		pid := n.plugin().PID
+		must(t, n.signal(syscall.SIGTERM))
+		equal(t, "the plugin outlives the daemon", alive(pid), false)
+	})
+
+	for reason, signal := range map[string]syscall.Signal{"signal: killed": syscall.SIGKILL, "has been killed": syscall.SIGSTOP} {
+		t.Run("loses no request when "+signal.String(), func(t *testing.T) {
+			n := serveWith(t, "250ms")
+			stop := n.keepBusy("smol")
+			defer stop()
+			n.await("the plugin is under load", func() bool { return n.plugin().Calls > 20 })
+			old := n.plugin()
+			must(t, syscall.Kill(old.PID, signal))
+			fresh := n.awaitPlugin(old.Restarts + 1)
+			n.await("it refuses again", func() bool { return n.complete("smol", long).status == http.StatusRequestEntityTooLarge })
+			equal(t, "requests lost", stop(), 0)
+
+			equal(t, "the old process lives", alive(old.PID), false)
+			equal(t, "requests fell back", fresh.Fallbacks > old.Fallbacks, true)
+			contains(t, fresh.Error, reason)
+			contains(t, n.ctl("status"), "PLUGIN", "plugin triage: ")
+			contains(t, n.ctl("events"), `plugin "triage"`, reason)
+		})
+	}
+
+	t.Run("dies with a daemon that is killed", func(t *testing.T) {
+		n := serveWith(t, "50ms")
+		pid := n.plugin().PID
+		_ = n.signal(syscall.SIGKILL)
+		n.await("the plugin has ended", func() bool { return !alive(pid) })
+		n.start() // to adopt the workers, and stop them at the end
+		n.awaitPlugin(0)
+		n.awaitReady()
+	})
+}
+
+// keepBusy has eight clients ask a model until stop, which returns how many requests failed.
+func (n *node) keepBusy(model string) (stop func() int64) {
+	var (
+		clients sync.WaitGroup
+		stopped atomic.Bool
+		lost    atomic.Int64
+	)
+	endpoint := n.endpoint()
+	for range 8 {
+		clients.Go(func() {
+			for !stopped.Load() {
+				if r := fetch(endpoint, "/v1/completions", completion(model, "hello")); r.err != nil || r.status != http.StatusOK {
+					n.t.Logf("lost a request: %d %s %v", r.status, r.body, r.err)
+					lost.Add(1)
+				}
+			}
+		})
+	}
+	return func() int64 {
+		stopped.Store(true)
+		clients.Wait()
+		return lost.Load()
+	}
+}
