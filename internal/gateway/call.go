@@ -25,30 +25,47 @@ type call struct {
 	r       *http.Request
 	arrived time.Time
 
-	id     string
-	route  *route
-	model  *model            // nil until it is known
-	out    outbound          // emptied once a worker has answered
-	ticket *admission.Ticket // nil until it is admitted
+	route   *route
+	key     *key // nil until it is known
+	counted bool // it is among its key's requests in flight
+	target       // zero until it is known
+	request fleet.Request
+	ticket  *admission.Ticket // nil until it is admitted, and once it is released
+	worker  fleet.Route       // that the ticket is for
+	resumes bool              // it needs a stored response
+
+	// What holds the request's body. It is let go once a worker has answered.
+	payload payload
+	out     outbound
 
 	answered bool // a worker's answer has begun, so no other may be asked
 	stream   bool // the client has been sent the headers of an event stream
 	tally    tally
 }
 
-func (c *call) serve() (err error) {
+func (c *call) serve() error {
 	given := c.r.Header.Get(requestIDHeader)
-	var unique string
-	c.id, unique = requestIDs(given)
-	c.client.w.Header().Set(requestIDHeader, cmp.Or(given, c.id))
+	id, unique := requestIDs(given)
+	c.client.w.Header().Set(requestIDHeader, cmp.Or(given, id))
 
-	if c.route, err = findRoute(c.r); err != nil {
+	access := c.access.Load()
+	access.allowOrigin(c.client.w.Header(), c.r)
+	var unrouted, err error
+	c.route, unrouted = findRoute(c.r)
+	if c.key, err = access.identify(c.r.Header, c.route); err != nil {
 		return err
+	}
+	if unrouted != nil {
+		return unrouted
 	}
 	if c.route.own != nil {
 		return c.route.own(c)
 	}
-	if err := c.prepare(unique); err != nil {
+	if err := c.enter(); err != nil {
+		return err
+	}
+	c.request = fleet.Request{ID: id, Route: c.route.path, Arrived: c.arrived}
+	if err := c.prepare(access, unique); err != nil {
 		return err
 	}
 	if err := c.admit(); err != nil {
@@ -57,52 +74,46 @@ func (c *call) serve() (err error) {
 	return c.forward()
 }
 
-// prepare reads the request, finds its model and makes what a worker will be sent.
-func (c *call) prepare(engineID string) error {
-	body, err := c.intake.receive(c.client)
+func (c *call) admit() (err error) {
+	start := time.Now()
+	c.ticket, err = c.model.Gate.Admit(c.r.Context(), c.request)
 	if err != nil {
-		return err
+		return c.refused(err)
 	}
-	p, err := parsePayload(c.route.body, c.r, body)
-	if err != nil {
-		return err
-	}
-	t, err := c.catalog.Load().resolve(p.model)
-	if err != nil {
-		return err
-	}
-	header := make(http.Header, len(c.r.Header)+2)
-	copyRequestHeaders(header, c.r.Header)
-	header.Set(requestIDHeader, engineID)
-	if p.contentType != "" {
-		header.Set("Content-Type", p.contentType)
-	}
-	c.model, c.tally.requestBytes = t.model, int64(len(body))
-	c.out = outbound{c.r.Method, c.route.path, c.r.URL.RawQuery, header, p.splice(p.rename(t.name, c.route.dialect))}
+	c.model.metrics.queueWait.Observe(time.Since(start).Seconds())
 	return nil
 }
 
-func (c *call) admit() (err error) {
-	start := time.Now()
-	c.ticket, err = c.model.Gate.Admit(c.r.Context(), fleet.Request{ID: c.id, Route: c.route.path, Bytes: c.tally.requestBytes, Arrived: c.arrived})
-	if err == nil {
-		c.model.metrics.queueWait.Observe(time.Since(start).Seconds())
+// release settles the call's accounts and gives its places back. Only the first one counts.
+func (c *call) release(outcome admission.Outcome) {
+	if c.ticket == nil {
+		return
 	}
-	return err
+	if c.client.status == http.StatusOK {
+		_, completion := c.tally.tokens(c.route, c.model.maxLen)
+		c.ticket.Charge(int(c.tally.prompt), int(completion.tokens))
+	}
+	c.ticket.Release(outcome)
+	c.ticket = nil
+	c.leave()
 }
 
 // forward tries workers until one answers. A request may be what killed the
 // worker that had it, so it is risked on one more and no further.
 func (c *call) forward() error {
-	defer func() { c.ticket.Release(admission.Abandoned) }() // unless it has a better outcome by then
+	defer c.release(admission.Abandoned) // unless it has a better outcome by then
 	var broken, unreachable int
 	for {
+		if err := c.steer(); err != nil {
+			return err
+		}
+		c.worker = c.ticket.Route()
 		err := c.relay()
 		if err == nil || c.client.gone() {
 			return err
 		}
-		worker := c.ticket.Route().Attempt
-		c.log.Warn("worker failed a request", "request", c.id, "worker", worker.Worker, "attempt", worker.Number, "answered", c.answered, "error", err)
+		worker := c.worker.Attempt
+		c.log.Warn("worker failed a request", "request", c.request.ID, "worker", worker.Worker, "attempt", worker.Number, "answered", c.answered, "error", err)
 
 		outcome := admission.Broken
 		if errors.Is(err, errUnreachable) {
@@ -112,12 +123,14 @@ func (c *call) forward() error {
 			broken++
 		}
 		if err := c.giveUp(err, broken, unreachable); err != nil {
-			c.ticket.Release(outcome)
+			c.release(outcome)
 			return err
 		}
+		stop := c.keepAlive(nil)
 		next, err := c.ticket.Move(c.r.Context(), outcome)
+		stop()
 		if err != nil {
-			return err
+			return c.refused(err)
 		}
 		c.ticket = next
 		c.model.metrics.moves.Inc()
@@ -144,12 +157,16 @@ func (c *call) giveUp(err error, broken, unreachable int) error {
 
 // fail tells the client of err, in the best way that is left.
 func (c *call) fail(err error) {
+	c.leave()
 	p := explain(err)
 	if !c.answered {
 		c.metrics.rejections.WithLabelValues(c.modelName(), p.code).Inc()
 	}
 	if c.client.status == 0 {
 		maps.Copy(c.client.w.Header(), p.header)
+		if reason, ok := droppedReasons[p.code]; ok {
+			c.client.w.Header().Set(droppedHeader, reason)
+		}
 		_ = c.client.writeJSON(p.status, p.object(c.route.dialect)) // nobody is left to tell of a failure
 		return
 	}
@@ -171,12 +188,21 @@ func (c *call) record() {
 	if c.route.own != nil {
 		return
 	}
+	c.leave()
 	status := cmp.Or(c.client.status, statusLeft)
+	var prompt, completion count
 	if c.answered {
 		c.model.metrics.duration.Observe(time.Since(c.arrived).Seconds())
 	}
 	if c.answered && status == http.StatusOK {
-		c.model.metrics.count(c.tally.tokens(c.route, c.model.maxLen))
+		prompt, completion = c.tally.tokens(c.route, c.model.maxLen)
+		c.model.metrics.count(prompt, completion)
+	}
+	if c.key != nil {
+		c.key.count(prompt, completion)
+	}
+	if c.stage != nil {
+		c.stage.metrics.count(status, prompt, completion)
 	}
 	c.metrics.requests.WithLabelValues(c.modelName(), c.route.path, strconv.Itoa(status)).Inc()
 }

@@ -26,12 +26,16 @@ type model struct {
 	metrics modelMetrics
 	cards   map[string]json.RawMessage // the engine's, by id
 	maxLen  int64                      // the longest context; zero if not known
+	stages  []*stage
+	hashes  bool // something chooses among its workers by what they have cached
+	stores  bool // its engines keep responses
 }
 
 // A target is what a name leads to.
 type target struct {
 	model *model
 	name  string // as the engine knows it: the model's, or an adapter's
+	stage *stage // nil for none
 }
 
 func newCatalog(models []Model, metrics *metrics) *catalog {
@@ -43,18 +47,20 @@ func newCatalog(models []Model, metrics *metrics) *catalog {
 		for _, route := range m.Routes.Serving {
 			c.workers[route.Attempt] = true
 		}
-		base := target{m, m.Spec.Name}
+		base := target{model: m, name: m.Spec.Name}
 		names = append(names, claim{m.Spec.Name, base})
 		sources = append(sources, claim{m.Spec.Source, base})
 		for _, alias := range m.Spec.Aliases {
 			aliases = append(aliases, claim{alias, base})
 		}
 		for _, adapter := range m.adapters() {
-			adapters = append(adapters, claim{adapter, target{m, adapter}})
+			adapters = append(adapters, claim{adapter, target{model: m, name: adapter}})
 		}
 	}
 	c.listed = slices.Concat(c.grant(names), c.grant(aliases), c.grant(adapters))
-	c.grant(sources)
+	unlisted := c.grant(sources)
+	c.listed = append(c.listed, c.addStages(c.listed)...)
+	c.addStages(unlisted)
 	return c
 }
 
@@ -64,6 +70,12 @@ func newModel(given Model, metrics *metrics) *model {
 		m.cards[gjson.GetBytes(card, "id").Str] = card
 	}
 	m.maxLen = cmp.Or(gjson.GetBytes(m.cards[m.Spec.Name], "max_model_len").Int(), int64(m.Spec.Flags.MaxModelLen))
+	for _, s := range m.Spec.Stages {
+		m.stages = append(m.stages, &stage{s, metrics.ofStage(m.Spec.Name, s.Name)})
+	}
+	several := m.Spec.Replicas == fleet.Fill || m.Spec.Replicas > 1 || len(m.Routes.Serving) > 1
+	m.hashes = several && (m.Spec.Limits.Policy == fleet.CacheAware || m.Router != nil)
+	m.stores = storesResponses(m.Spec)
 	return m
 }
 
@@ -100,29 +112,62 @@ func (c *catalog) grant(claims []claim) (granted []string) {
 	return granted
 }
 
-// resolve finds what a request asks for. An empty name asks for the only model.
-func (c *catalog) resolve(name string) (target, error) {
-	if name == "" && len(c.models) == 1 {
-		name = c.models[0].Spec.Name
+// addStages gives each of the names its model's stages, and returns the new names.
+func (c *catalog) addStages(names []string) (added []string) {
+	for _, name := range names {
+		t := c.targets[name]
+		for _, t.stage = range t.model.stages {
+			staged := name + ":" + t.stage.Name
+			if _, taken := c.targets[staged]; !taken {
+				c.targets[staged] = t
+				added = append(added, staged)
+			}
+		}
 	}
-	if name == "" && len(c.models) > 1 {
-		return target{}, problemf(http.StatusBadRequest, "model_required", `the request names no "model"; %s`, c.choices())
-	}
-	t, ok := c.targets[name]
-	if !ok {
-		return target{}, problemf(http.StatusNotFound, "model_not_found", "there is no model %.200q; %s", name, c.choices())
-	}
-	return t, nil
+	return added
 }
 
-func (c *catalog) choices() string {
-	switch n := len(c.listed); {
-	case n == 0:
+// names returns the listed names that k may use.
+func (c *catalog) names(k *key) []string {
+	return slices.DeleteFunc(slices.Clone(c.listed), func(name string) bool { return !k.mayUse(c.targets[name].model) })
+}
+
+// resolve finds what a request asks for, as though the models that k may use
+// were all that there are. An empty name asks for the only one.
+func (c *catalog) resolve(name string, k *key) (target, error) {
+	if name == "" {
+		for _, m := range c.models {
+			if !k.mayUse(m) {
+				continue
+			}
+			if name != "" {
+				return target{}, problemf(http.StatusBadRequest, "model_required", `the request names no "model"; %s`, c.choices(k))
+			}
+			name = m.Spec.Name
+		}
+	}
+	if t, ok := c.targets[name]; ok && k.mayUse(t.model) {
+		return t, nil
+	}
+	if colon := strings.LastIndexByte(name, ':'); colon >= 0 {
+		if t, ok := c.targets[name[:colon]]; ok && k.mayUse(t.model) && t.stage == nil {
+			return target{}, t.model.noStage(name[colon+1:])
+		}
+	}
+	return target{}, problemf(http.StatusNotFound, "model_not_found", "there is no model %.200q; %s", name, c.choices(k))
+}
+
+func (c *catalog) choices(k *key) string {
+	names := c.names(k)
+	switch {
+	case len(names) == 0 && k.Models != nil:
+		return "none that this key may use is configured"
+	case len(names) == 0:
 		return "none is configured"
-	case n > 20:
+	case len(names) > 20:
 		return "see /v1/models"
 	}
-	return "choose one of: " + strings.Join(c.listed, ", ")
+	return "choose one of: " + strings.Join(names, ", ")
 }
 
 // card returns the engine's entry for the target, under the id that leads to it.

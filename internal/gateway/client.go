@@ -60,7 +60,7 @@ func (c *client) Read(p []byte) (int, error) {
 func (c *client) gone() bool { return c.lost || !c.unread && c.r.Context().Err() != nil }
 
 func (c *client) writeHeader(status int) {
-	if c.unread {
+	if c.unread && c.r.ProtoMajor == 1 {
 		c.w.Header().Set("Connection", "close") // or net/http would wait for the body before replying
 	}
 	c.status = status

@@ -80,7 +80,7 @@ func New(o Options) *Gateway {
 	}
 	g.catalog.Store(newCatalog(nil, g.metrics))
 	g.access.Store(new(access))
-	registry.MustRegister(gateCollector{&g.catalog})
+	registry.MustRegister(gateCollector{&g.catalog}, keyCollector{g})
 	return g
 }
 

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"strconv"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -13,6 +14,9 @@ import (
 type metrics struct {
 	requests, rejections, moves, broken, tokens *prometheus.CounterVec
 	queueWait, firstToken, duration             *prometheus.HistogramVec
+
+	stageRequests, stageTokens *prometheus.CounterVec
+	stageFirstToken            *prometheus.HistogramVec
 }
 
 func newMetrics(registry prometheus.Registerer) *metrics {
@@ -20,9 +24,9 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, append([]string{"model"}, labels...))
 	}
-	seconds := func(name, help string) *prometheus.HistogramVec {
+	seconds := func(name, help string, labels ...string) *prometheus.HistogramVec {
 		buckets := []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600}
-		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"model"})
+		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, append([]string{"model"}, labels...))
 	}
 	return &metrics{
 		requests:   counter("launcherd_requests_total", "Finished requests by the status sent; 499 if the client left first.", "route", "code"),
@@ -33,6 +37,10 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		queueWait:  seconds("launcherd_queue_wait_seconds", "Time that admitted requests waited at the gate."),
 		firstToken: seconds("launcherd_time_to_first_token_seconds", "Time from a streamed request's arrival to its first data event."),
 		duration:   seconds("launcherd_request_duration_seconds", "Time from arrival to the end of the reply, for requests that a worker answered."),
+
+		stageRequests:   counter("launcherd_stage_requests_total", "Finished requests for a stage, by the status sent.", "stage", "code"),
+		stageTokens:     counter("launcherd_stage_tokens_total", "Tokens of a stage's requests, reported or estimated.", "stage", "kind"),
+		stageFirstToken: seconds("launcherd_stage_time_to_first_token_seconds", "Time from arrival to the first data event, for a stage's streamed requests.", "stage"),
 	}
 }
 
@@ -70,6 +78,49 @@ func (t tokenCounters) add(c count) {
 		t.reported.Add(float64(c.tokens))
 	} else {
 		t.estimated.Add(float64(c.tokens))
+	}
+}
+
+// stageMetrics are one stage's series.
+type stageMetrics struct {
+	requests           *prometheus.CounterVec // by code
+	prompt, completion prometheus.Counter
+	firstToken         prometheus.Observer
+}
+
+func (m *metrics) ofStage(model, stage string) stageMetrics {
+	return stageMetrics{
+		requests:   m.stageRequests.MustCurryWith(prometheus.Labels{"model": model, "stage": stage}),
+		prompt:     m.stageTokens.WithLabelValues(model, stage, "prompt"),
+		completion: m.stageTokens.WithLabelValues(model, stage, "completion"),
+		firstToken: m.stageFirstToken.WithLabelValues(model, stage),
+	}
+}
+
+func (m *stageMetrics) count(status int, prompt, completion count) {
+	m.prompt.Add(float64(prompt.tokens))
+	m.completion.Add(float64(completion.tokens))
+	m.requests.WithLabelValues(strconv.Itoa(status)).Inc()
+}
+
+// A keyCollector reports the counters that status shows, so that the two agree.
+type keyCollector struct{ gateway *Gateway }
+
+var (
+	keyRequests = prometheus.NewDesc("launcherd_key_requests_total", "Finished requests that came with a key, whatever their status.", []string{"key"}, nil)
+	keyTokens   = prometheus.NewDesc("launcherd_key_tokens_total", "Tokens of a key's requests, reported or estimated.", []string{"key", "kind"}, nil)
+)
+
+func (keyCollector) Describe(descs chan<- *prometheus.Desc) {
+	descs <- keyRequests
+	descs <- keyTokens
+}
+
+func (k keyCollector) Collect(out chan<- prometheus.Metric) {
+	for _, u := range k.gateway.KeyUsage() {
+		out <- prometheus.MustNewConstMetric(keyRequests, prometheus.CounterValue, float64(u.Requests), u.Name)
+		out <- prometheus.MustNewConstMetric(keyTokens, prometheus.CounterValue, float64(u.PromptTokens), u.Name, "prompt")
+		out <- prometheus.MustNewConstMetric(keyTokens, prometheus.CounterValue, float64(u.CompletionTokens), u.Name, "completion")
 	}
 }
 

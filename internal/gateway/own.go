@@ -9,9 +9,9 @@ import (
 
 func (c *call) listModels() error {
 	catalog := c.catalog.Load()
-	cards := make([]any, len(catalog.listed))
-	for i, id := range catalog.listed {
-		cards[i] = catalog.targets[id].card(id)
+	cards := []any{}
+	for _, id := range catalog.names(c.key) {
+		cards = append(cards, catalog.targets[id].card(id))
 	}
 	return c.client.writeJSON(http.StatusOK, map[string]any{"object": "list", "data": cards})
 }
@@ -21,7 +21,7 @@ func (c *call) showModel() error {
 	if id == "" {
 		return c.listModels()
 	}
-	t, err := c.catalog.Load().resolve(id)
+	t, err := c.catalog.Load().resolve(id, c.key)
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,9 @@ func (c *call) ready() error {
 		} else if m.Routes.Coming {
 			s.State = "starting"
 		}
-		states = append(states, s)
+		if c.key.mayUse(m) {
+			states = append(states, s)
+		}
 	}
 	status := http.StatusOK
 	if !ready {
@@ -58,6 +60,9 @@ func (c *call) ready() error {
 }
 
 func (c *call) export() error {
+	if c.key.Models != nil {
+		return forbidden("/metrics tells of every model, and the key %q may use only some; use a key with no list of models", c.key.Name)
+	}
 	c.client.limitWrite()
 	c.exporter.ServeHTTP(c.client.w, c.r)
 	return nil

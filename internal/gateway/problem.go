@@ -12,7 +12,24 @@ import (
 	"launcherd/admission"
 )
 
-const jsonType = "application/json"
+const (
+	jsonType      = "application/json"
+	droppedHeader = "X-Llm-D-Request-Dropped-Reason"
+)
+
+// droppedReasons has llm-d's word for each problem of load, by its code.
+var droppedReasons = map[string]string{
+	string(admission.QueueFull):    "rejected-saturated",
+	string(admission.OverBudget):   "rejected-saturated",
+	string(admission.Shed):         "rejected-saturated",
+	"key_busy":                     "rejected-saturated",
+	"uploads_full":                 "rejected-saturated",
+	string(admission.WaitExpired):  "rejected-ttl-expired",
+	string(admission.NoWorkers):    "rejected-no-endpoints",
+	string(admission.WorkerGone):   "rejected-no-endpoints",
+	"unreachable":                  "rejected-no-endpoints",
+	string(admission.ShuttingDown): "rejected-shutting-down",
+}
 
 // A problem is an error of the gateway's own, as its client is told it.
 type problem struct {
@@ -59,6 +76,10 @@ func (p *problem) kind(d dialect) string {
 	switch {
 	case p.status == http.StatusTooManyRequests:
 		return "rate_limit_error"
+	case p.status == http.StatusUnauthorized:
+		return "authentication_error"
+	case p.status == http.StatusForbidden:
+		return "permission_error"
 	case p.status == http.StatusNotFound && d == messages:
 		return "not_found_error"
 	case p.status == http.StatusRequestEntityTooLarge && d == messages:

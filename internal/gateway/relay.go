@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -32,7 +33,11 @@ var (
 // client is promised nothing until the worker has something to say, so that the
 // call can still move.
 func (c *call) relay() error {
-	reply, err := c.upstream.send(c.r.Context(), c.ticket.Route().Address, c.out)
+	c.nameResponse()
+	c.out.body = c.payload.Pieces()
+	stop := c.keepAlive(nil)
+	reply, err := c.upstream.send(c.r.Context(), c.worker.Address, c.out)
+	stop()
 	if err != nil {
 		return err
 	}
@@ -53,7 +58,7 @@ func (c *call) relay() error {
 func (c *call) workerHealthy() bool {
 	ctx, cancel := context.WithTimeout(c.r.Context(), healthTimeout)
 	defer cancel()
-	reply, err := c.upstream.send(ctx, c.ticket.Route().Address, outbound{method: http.MethodGet, path: "/health", header: http.Header{}})
+	reply, err := c.upstream.send(ctx, c.worker.Address, outbound{method: http.MethodGet, path: "/health", header: http.Header{}})
 	if err != nil {
 		return false
 	}
@@ -62,16 +67,17 @@ func (c *call) workerHealthy() bool {
 }
 
 // commit settles on the present worker, and frees the request's body.
-func (c *call) commit() { c.answered, c.out = true, outbound{} }
+func (c *call) commit() { c.answered, c.payload, c.out = true, nil, outbound{} }
 
 func (c *call) relayHeader(reply *http.Response) {
 	header := c.client.w.Header()
 	copyReplyHeaders(header, reply.Header)
+	header.Set(workerHeader, c.worker.Attempt.Worker.String())
 	if c.stream {
 		header.Set("X-Accel-Buffering", "no")
 		header.Del("Content-Length") // an error event may be added
 	}
-	if busy := reply.StatusCode == http.StatusServiceUnavailable || reply.StatusCode == http.StatusTooManyRequests; busy {
+	if isBusy(reply.StatusCode) {
 		header.Set("Retry-After", cmp.Or(header.Get("Retry-After"), "1"))
 	}
 	c.client.writeHeader(reply.StatusCode)
@@ -85,9 +91,6 @@ func (c *call) relayBody(reply *http.Response) error {
 		if err != nil && err != io.EOF {
 			return err
 		}
-		if err == io.EOF {
-			c.ticket.Release(admission.Served) // before the client can know, and send its next request
-		}
 		if !c.answered {
 			c.commit()
 			c.relayHeader(reply)
@@ -95,6 +98,9 @@ func (c *call) relayBody(reply *http.Response) error {
 		seen := buffer[:kept+n]
 		c.tally.replyBytes += int64(n)
 		c.tally.findUsage(seen)
+		if err == io.EOF {
+			c.release(admission.Served) // before the client can know, and send its next request
+		}
 		if failed := c.client.write(seen[kept:]); failed != nil || err == io.EOF {
 			return failed
 		}
@@ -104,7 +110,7 @@ func (c *call) relayBody(reply *http.Response) error {
 
 func (c *call) relayEvents(reply *http.Response) error {
 	events, ended := sse.NewScanner(reply.Body, maxEvent), false
-	for events.Scan() {
+	for c.scan(events, reply) {
 		name, data := sse.Parse(events.Bytes())
 		kind := c.route.dialect.classify(name, data)
 		if kind != comment && !c.answered {
@@ -113,14 +119,14 @@ func (c *call) relayEvents(reply *http.Response) error {
 			}
 			c.commit()
 			if kind != fault {
-				c.model.metrics.firstToken.Observe(time.Since(c.arrived).Seconds())
+				c.timeFirstToken()
 			}
 		}
-		if !c.stream {
-			c.stream = true
-			c.relayHeader(reply)
-		}
+		c.openStream(reply)
 		c.tally.event(kind, data)
+		if kind == delta && c.tally.deltas == 1 && !ended {
+			c.ticket.FirstToken() // no sooner, since /v1/responses has events before the prompt is read
+		}
 		if !ended && (kind == finish || kind == fault) {
 			ended = true
 			c.endStream(kind)
@@ -135,13 +141,36 @@ func (c *call) relayEvents(reply *http.Response) error {
 	return cmp.Or(events.Err(), errUnfinished)
 }
 
+// scan waits for the next event, and until there has been a token keeps the client's connection alive.
+func (c *call) scan(events *bufio.Scanner, reply *http.Response) bool {
+	if c.tally.deltas == 0 && c.ticket != nil {
+		defer c.keepAlive(reply)()
+	}
+	return events.Scan()
+}
+
+func (c *call) openStream(reply *http.Response) {
+	if !c.stream {
+		c.stream = true
+		c.relayHeader(reply)
+	}
+}
+
+func (c *call) timeFirstToken() {
+	seconds := time.Since(c.arrived).Seconds()
+	c.model.metrics.firstToken.Observe(seconds)
+	if c.stage != nil {
+		c.stage.metrics.firstToken.Observe(seconds)
+	}
+}
+
 // endStream releases the ticket before the client has the last event, on which
 // it may hang up or send its next request.
 func (c *call) endStream(kind eventKind) {
 	if kind == fault {
 		c.model.metrics.broken.Inc()
 	}
-	c.ticket.Release(admission.Served)
+	c.release(admission.Served)
 }
 
 // refuseInStream passes on a second worker's refusal as an event, because the
@@ -152,6 +181,6 @@ func (c *call) refuseInStream(reply *http.Response) error {
 		return err
 	}
 	c.commit()
-	c.ticket.Release(admission.Served)
+	c.release(admission.Served)
 	return problemf(reply.StatusCode, "worker_refused", "the worker answered %s: %s", reply.Status, gjson.GetBytes(body, "error.message").Str)
 }

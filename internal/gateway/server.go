@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 const (
 	headerTimeout  = 10 * time.Second
 	maxHeaderBytes = 64 << 10
+	maxStreams     = 4096 // on one HTTP/2 connection, which may be all that a client opens
 
 	// Longer than clients keep an idle connection (90 s in Go), so that they close it first.
 	clientIdle = 2 * time.Minute
@@ -28,8 +30,12 @@ func (g *Gateway) Server() *http.Server {
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       clientIdle,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ConnState:         refuseSlowHeaders,
-		ErrorLog:          slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams,
+			WriteByteTimeout:     writeStall, // a stream's own deadline cannot be acted on while its connection is stuck
+		},
+		ConnState: refuseSlowHeaders,
+		ErrorLog:  slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
 	}
 }
 
@@ -54,6 +60,9 @@ func refuseSlowHeaders(conn net.Conn, state http.ConnState) {
 }
 
 func readExpired(conn net.Conn) bool {
+	if secure, ok := conn.(*tls.Conn); ok && secure.ConnectionState().NegotiatedProtocol != "h2" {
+		conn = secure.NetConn()
+	}
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return false

@@ -4,16 +4,15 @@ import (
 	"bytes"
 
 	"github.com/tidwall/gjson"
+
+	"launcherd/internal/fleet"
 )
 
-const (
-	usageSpan     = 1024 // the counts in a usage object lie this near to its key
-	bytesPerToken = 4
-)
+const usageSpan = 1024 // the counts in a usage object lie this near to its key
 
 // A tally learns what a call cost from its bytes as they pass.
 type tally struct {
-	requestBytes, replyBytes int64
+	requestBytes, replyBytes int64 // the former less inline media
 	events, deltas           int
 	prompt, completion       int64 // as the engine reported them; zero if it has not
 }
@@ -73,13 +72,13 @@ func (t *tally) tokens(r *route, maxLen int64) (prompt, completion count) {
 	}
 	prompt, completion = count{t.prompt, t.prompt > 0}, count{t.completion, t.completion > 0}
 	if !prompt.reported && r.body == jsonBody {
-		prompt.tokens = t.requestBytes / bytesPerToken
+		prompt.tokens = t.requestBytes / fleet.BytesPerToken
 		if maxLen > 0 {
-			prompt.tokens = min(prompt.tokens, maxLen) // an inline image is many bytes and few tokens
+			prompt.tokens = min(prompt.tokens, maxLen)
 		}
 	}
 	if !completion.reported && r.work == generates {
-		completion.tokens = int64(t.deltas) + t.replyBytes/bytesPerToken // a reply has only one of the two
+		completion.tokens = int64(t.deltas) + t.replyBytes/fleet.BytesPerToken // a reply has only one of the two
 	}
 	return prompt, completion
 }

@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 )
 
 // MaxDepth is how deeply objects and arrays may nest, counting the outermost.
@@ -24,6 +25,24 @@ type Span struct{ Start, End int }
 // only if the result is nil.
 func Members(text []byte, visit func(key []byte, value Span)) error {
 	s := scanner{text: text}
+	return s.members(visit)
+}
+
+// Elements yields the place of each element of an array that has been checked.
+// It yields nothing for another value.
+func Elements(array []byte) iter.Seq[Span] {
+	return func(yield func(Span) bool) {
+		s := scanner{text: array}
+		for more := s.take('[') && !s.take(']'); more; more = s.take(',') {
+			s.skipSpace()
+			if start := s.at; s.value() != nil || !yield(Span{start, s.at}) {
+				return
+			}
+		}
+	}
+}
+
+func (s *scanner) members(visit func(key []byte, value Span)) error {
 	if s.word("\xff\xfe") || s.word("\xfe\xff") {
 		return errors.New("it is UTF-16; save it as UTF-8")
 	}
@@ -46,7 +65,7 @@ func Members(text []byte, visit func(key []byte, value Span)) error {
 			return s.want("',' or '}'")
 		}
 	}
-	if s.skipSpace(); s.at < len(text) {
+	if s.skipSpace(); s.at < len(s.text) {
 		return s.want("nothing after the object")
 	}
 	return nil
@@ -65,12 +84,20 @@ func Unquote(quoted []byte) []byte {
 type scanner struct {
 	text []byte
 	at   int
+
+	start   int     // of the latest member's value
+	outline Outline // of that value
+	lastKey []byte  // at any depth, in its quotes
 }
 
 // value passes over one member's value, with all that is nested in it.
 func (s *scanner) value() error {
 	open := make([]byte, 0, 32) // the bracket that will close each open object or array
+	s.start, s.outline = s.at, Outline{}
 	for {
+		if len(open) == 1 {
+			s.outline.Items++
+		}
 		if len(open) > 0 && open[len(open)-1] == '}' {
 			if _, err := s.key(); err != nil {
 				return err
@@ -110,11 +137,11 @@ func (s *scanner) key() ([]byte, error) {
 	if err := s.string(); err != nil {
 		return nil, err
 	}
-	key := s.text[start:s.at]
+	s.lastKey = s.text[start:s.at]
 	if !s.take(':') {
 		return nil, s.want("':'")
 	}
-	return key, nil
+	return s.lastKey, nil
 }
 
 // peek returns the next byte, or zero at the end.

@@ -9,8 +9,14 @@ import (
 func (s *scanner) scalar() error {
 	switch c := s.peek(); {
 	case c == '"':
-		return s.string()
+		start := s.at
+		err := s.string()
+		if s.at-start > LongString {
+			s.outline.Long = append(s.outline.Long, Long{s.lastKey, Span{start - s.start, s.at - s.start}})
+		}
+		return err
 	case isDigit(c):
+		s.outline.Numbers++
 		return s.number()
 	case s.word("true"), s.word("false"), s.word("null"), s.word("NaN"), s.word("Infinity"), s.word("-Infinity"):
 		return nil

@@ -1,0 +1,84 @@
+package gateway
+
+import (
+	"net/http"
+
+	"launcherd/internal/gateway/internal/jsonscan"
+	"launcherd/internal/gateway/internal/prompt"
+)
+
+// prepare reads the request and finds its model. It makes what a worker will be
+// sent and what the gate will be told.
+func (c *call) prepare(a *access, engineID string) error {
+	if err := c.read(engineID); err != nil {
+		return err
+	}
+	if err := c.findTarget(); err != nil {
+		return err
+	}
+	if err := c.applyStage(); err != nil { // first, so that a stage grants nothing that the key does not
+		return err
+	}
+	c.request.Priority = c.key.priority(a.objectives, c.out.header, c.payload)
+	c.request.Tenant = c.key.tenant(c.out.header)
+	if err := c.pin(); err != nil {
+		return err
+	}
+	if err := c.resume(); err != nil {
+		return err
+	}
+	c.measure()
+	return nil
+}
+
+func (c *call) read(engineID string) error {
+	body, err := c.intake.receive(c.client)
+	if err != nil {
+		return err
+	}
+	p, contentType, err := parsePayload(c.route.body, c.r, body)
+	if err != nil {
+		return err
+	}
+	header := make(http.Header, len(c.r.Header)+2)
+	copyRequestHeaders(header, c.r.Header)
+	header.Set(requestIDHeader, engineID)
+	if contentType != "" {
+		header.Set("Content-Type", contentType)
+	}
+	c.payload, c.request.Bytes = p, int64(len(body))
+	c.out = outbound{method: c.r.Method, path: c.r.URL.Path, query: c.r.URL.RawQuery, header: header}
+	return nil
+}
+
+// findTarget makes the body ask for the engine's name. One that names no model is
+// left so, except in the dialect where the engine requires it.
+func (c *call) findTarget() (err error) {
+	if c.route.stored {
+		return c.findStored()
+	}
+	asked := string(c.payload.Text("model"))
+	if c.target, err = c.catalog.Load().resolve(asked, c.key); err != nil {
+		return err
+	}
+	if asked != c.name && (asked != "" || c.route.dialect == messages) {
+		c.payload.Set("model", marshal(c.name))
+	}
+	return nil
+}
+
+func (c *call) measure() {
+	var facts prompt.Facts
+	switch body := c.payload.(type) {
+	case upload:
+		facts = prompt.MeasureUpload(body.Form)
+	case *jsonscan.Object:
+		facts = c.route.prompt.Measure(body, int(c.model.maxLen))
+		if c.model.hashes && !c.resumes { // or the prompt begins with turns that are not in the body
+			c.request.Prefix = c.route.prompt.Prefix(body, c.name)
+		}
+	}
+	c.request.Cost, c.request.Tokens, c.request.Streams = facts.Cost, facts.Tokens, facts.Streams
+	c.request.Steered = c.model.Router != nil && c.request.Pin.Number == 0
+	c.tally.requestBytes = c.request.Bytes - int64(facts.Media)
+}
