@@ -97,6 +97,7 @@ var floods = []flood{
 }
 
 func TestSimulatedFloodKeepsPeakThroughputAndAShortEngineQueue(t *testing.T) {
+	heavy(t)
 	l := roomy
 	l.QueueRequests = 200
 	for _, f := range floods {

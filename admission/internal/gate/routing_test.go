@@ -166,6 +166,7 @@ func TestIndexHoldsNoMoreThanTheEnginesCache(t *testing.T) {
 }
 
 func TestAHundredThousandPrefixesStayWithinTheirMemory(t *testing.T) {
+	heavy(t)
 	for kvTokens, most := range map[int64]int64{0: 4 * 8192 * 29, 1 << 40: 57 << 20} {
 		d := drive(routing(fleet.CacheAware), 0, 0, 1, 2, 3)
 		d.scrape(0, fleet.Sample{KVTokens: kvTokens}, 0, 1, 2, 3)

@@ -11,7 +11,7 @@ import (
 	"launcherd/internal/sim"
 )
 
-// heavy skips a long simulation under the race detector, which has nothing to find in one goroutine.
+// heavy skips a long test under the race detector, which has nothing to find in one goroutine.
 func heavy(t *testing.T) {
 	t.Helper()
 	if raced {
@@ -117,6 +117,7 @@ func TestSimulatedReserveFollowsTheWorkloadDownAndUpAgain(t *testing.T) {
 }
 
 func TestSimulatedTenantsGetEqualTokensWhateverTheirRequestsSize(t *testing.T) {
+	heavy(t)
 	jain := func(named bool) float64 {
 		r := newRig(sim.H100(), queueOf(300))
 		r.start(1)

@@ -227,6 +227,7 @@ func retained(d *driver, f func()) int64 {
 }
 
 func TestAHundredThousandTenantsStayWithinTheirMemory(t *testing.T) {
+	heavy(t)
 	const tenants = 100_000
 	d := drive(queueOf(tenants), 1, 0)
 	passing := retained(d, func() {
