@@ -105,6 +105,11 @@ func TestAKeyChangeIsLiveOrSaysThatItIsNot(t *testing.T) {
 	n.ctl("key", "remove", "a")
 	answered(t, with(a.stdout), http.StatusUnauthorized)
 
+	n.write("other/launcherd.toml", `state_dir = "$DIR/state"`)
+	stray := n.run("key", "add", "stray", "--config", n.path("other/launcherd.toml"))
+	equal(t, "exit status for another configuration's daemon", stray.code, 1)
+	contains(t, stray.stderr, "not live", "does not read")
+
 	n.write("conf.d/broken.toml", "[keys")
 	c := n.run("key", "add", "c")
 	equal(t, "exit status", c.code, 1)

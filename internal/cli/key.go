@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,6 +15,7 @@ import (
 
 	"launcherd/internal/api"
 	"launcherd/internal/config"
+	"launcherd/internal/fleet"
 	"launcherd/internal/keyring"
 	"launcherd/internal/paths"
 )
@@ -109,7 +111,7 @@ func refusedAsUsage(err error) error {
 
 // announce tells the daemon of a change that is already on disk, and then the operator how that went.
 func (a *app) announce(ctx context.Context, ring keyring.Ring, change keyChange, done string) error {
-	reloadErr := a.reloadKeys(ctx, ring)
+	reloadErr := a.reloadKeys(ctx, ring, change)
 	change.Live = reloadErr == nil
 	if err := a.print(change, func(w io.Writer) {
 		if change.Secret != "" {
@@ -128,20 +130,33 @@ func (a *app) announce(ctx context.Context, ring keyring.Ring, change keyChange,
 		}
 	default:
 		fmt.Fprintln(a.log, done)
-		return fmt.Errorf("the change is not live, and launcherd keeps its old keys until it is restarted: %w", reloadErr)
+		return fmt.Errorf("the change is not live, and launcherd keeps its old keys until it is restarted on this configuration: %w", reloadErr)
 	}
 	return nil
 }
 
-// reloadKeys asks only this configuration's daemon. Any other would reread its own keys, and report success.
-func (a *app) reloadKeys(ctx context.Context, ring keyring.Ring) (err error) {
+// reloadKeys asks only the daemon on this configuration's socket, and then looks at
+// its keys: one that runs on another file rereads that, and reports success.
+func (a *app) reloadKeys(ctx context.Context, ring keyring.Ring, change keyChange) (err error) {
 	socket := a.socketPath
 	if socket == "" {
 		if socket, err = config.Socket(string(ring)); err != nil {
 			return err
 		}
 	}
-	return api.NewClient(socket).ReloadKeys(ctx)
+	client := api.NewClient(socket)
+	if err := client.ReloadKeys(ctx); err != nil {
+		return err
+	}
+	status, err := client.Status(ctx)
+	if err != nil {
+		return err
+	}
+	has := slices.ContainsFunc(status.Keys, func(k fleet.KeyUsage) bool { return k.Name == change.Name })
+	if added := change.Secret != ""; has != added {
+		return fmt.Errorf("the launcherd on %s does not read %s: name its file with --config", socket, ring)
+	}
+	return nil
 }
 
 // A listedKey is a key without its digest, from which a weak secret could be guessed.

@@ -20,9 +20,13 @@ type Key struct {
 	Allow      []string // the words for what its holder may decide
 	SecretFile string
 	File       string // the one that holds its table
-	Line       int
-	Alone      bool // File holds nothing else
+	Alone      bool   // File holds nothing else
+
+	table value
 }
+
+// Place returns the file and the line of the key's table.
+func (k Key) Place() string { return k.table.problem("").place() }
 
 // LoadAccess reads only who may use the gateway, for a daemon that is running.
 // A fault in a model or a runtime is passed over, so that it cannot keep a withdrawn key alive.
@@ -92,7 +96,7 @@ func (n *node) readKeys(served servedNames) {
 }
 
 func (n *node) readKey(table value, served servedNames) Key {
-	k := Key{Key: fleet.Key{Name: table.leaf()}, File: table.file, Line: table.line(table.key), Alone: table.isAlone()}
+	k := Key{Key: fleet.Key{Name: table.leaf()}, File: table.file, Alone: table.isAlone(), table: table}
 	if !table.isTable() {
 		table.errorf(`%s must be a table: write [keys.NAME], and under it file = "keys/NAME"`, table.name())
 		return k

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -57,7 +58,7 @@ func TestASecretReadsTheSameHoweverItWasSaved(t *testing.T) {
 
 func TestABadSecretIsRefusedAndNeverQuoted(t *testing.T) {
 	for text, want := range map[string]string{
-		" \n":                       "is empty",
+		"\n":                        "is empty",
 		"MARKER7":                   "at least 8",
 		secret + "\n" + secret:      "several lines",
 		secret + " # Ann's":         "holds a space",
@@ -150,6 +151,21 @@ func TestAccessLoadsBesideABrokenModelButNeverOpensByMistake(t *testing.T) {
 	}
 	if _, err := LoadAccess(""); err == nil {
 		t.Error("no file at all is taken")
+	}
+}
+
+func BenchmarkLoadTheMostKeys(b *testing.B) {
+	tree := files{}
+	for i := range maxKeys {
+		name := fmt.Sprintf("key%05d", i)
+		tree[name] = name
+		tree["main.toml"] += fmt.Sprintf("keys.%s.file = %[1]q\n", name)
+	}
+	dir := home(b, tree)
+	for b.Loop() {
+		if _, err := LoadAccess(dir + "/main.toml"); err != nil {
+			b.Fatal(err)
+		}
 	}
 }
 

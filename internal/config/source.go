@@ -28,6 +28,8 @@ type source struct {
 	meta  toml.MetaData
 	top   map[string]toml.Primitive
 	first map[string]int // for each key and table, the first of meta.Keys at or under it
+
+	tables map[string]map[string]toml.Primitive // those that line has opened, since one may hold thousands of keys
 }
 
 // filesOf returns the main file and then the files of its conf.d, by name.
@@ -81,7 +83,7 @@ var tooDeep = regexp.MustCompile(`([{\[][^{\[}\]]*){100}|(\.[ \t]*[\w"'-]+[ \t]*
 
 // parse returns a file's top table. After a syntax error, which it reports, the table is empty.
 func parse(file, text string, r *report) (top value, ok bool) {
-	s := &source{file: file, dir: filepath.Dir(file), report: r, text: text, first: map[string]int{}}
+	s := &source{file: file, dir: filepath.Dir(file), report: r, text: text, first: map[string]int{}, tables: map[string]map[string]toml.Primitive{}}
 	if at := tooDeep.FindStringIndex(text); at != nil {
 		r.add(Problem{file, s.lineAt(at[0]), "nested 100 levels deep, which is over the limit: look for brackets left open"})
 		return value{source: s}, false
@@ -140,12 +142,13 @@ func (s *source) line(key toml.Key) int {
 	}
 	written := s.meta.Keys()[i]
 	at := s.top[written[0]]
-	for _, name := range written[1:] {
-		var table map[string]toml.Primitive
-		if s.meta.PrimitiveDecode(at, &table) != nil || table == nil {
+	for depth := 1; depth < len(written); depth++ {
+		name := written[:depth].String()
+		table, opened := s.tables[name]
+		if !opened && (s.meta.PrimitiveDecode(at, &table) != nil || table == nil) {
 			break
 		}
-		at = table[name]
+		s.tables[name], at = table, table[written[depth]]
 	}
 	failure, _ := errors.AsType[toml.ParseError](s.meta.PrimitiveDecode(at, &refusal{}))
 	return s.lineAt(failure.Position.Start) // Position.Line is where a string of several lines ends

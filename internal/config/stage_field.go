@@ -38,7 +38,7 @@ var samplingFields = map[string]span{
 
 // callersFields say what is asked, of whom, and how the answer is read.
 var callersFields = strings.Fields(`model stream messages prompt prompt_embeds input system instructions
-	query queries documents items text_1 text_2 data_1 data_2 token_ids tokens`)
+	previous_input_messages data query queries documents items text_1 text_2 data_1 data_2 token_ids tokens`)
 
 // knownFields serves only to tell a slip from a field. Any other passes too.
 var knownFields = slices.Concat(slices.Sorted(maps.Keys(samplingFields)), strings.Fields(`

@@ -73,7 +73,7 @@ func (r Ring) Add(name string, s Settings) (secret string, err error) {
 		return "", err
 	}
 	if k, ok := find(keys, name); ok {
-		return "", refuse("there is already a key %q, at %s:%d: remove it first, or choose another name", name, k.File, k.Line)
+		return "", refuse("there is already a key %q, at %s: remove it first, or choose another name", name, k.Place())
 	}
 	table, err := tableText(name, s)
 	if err != nil {
@@ -142,7 +142,7 @@ func (r Ring) Remove(name string, force bool) error {
 	case !ok:
 		return refuse("there is no key %q: `launcherctl key list` shows those that there are", name)
 	case k.File != r.tableFile(name) || !k.Alone:
-		return refuse("key %q is written by hand: delete its table at %s:%d, and restart launcherd", name, k.File, k.Line)
+		return refuse("key %q is written by hand: delete its table at %s, and restart launcherd", name, k.Place())
 	case len(keys) == 1 && !force:
 		return refuse("%q is the last key, and with none the gateway serves anyone who can reach it: add another first, or use --force", name)
 	}
