@@ -128,6 +128,8 @@ func TestServePrintsACurlLineThatAnswersAndEndsOnAnInterrupt(t *testing.T) {
 		t.Skip(err)
 	}
 	n := newNode(t, "")
+	n.write("script", "fail:port-in-use\n\n")
+	n.setenv("ENGINESIM_SCRIPT=" + n.path("script"))
 	cmd := n.private("org/it's", "--replicas", "2", "--args", "--seed 1", "--", "--max-num-seqs", "4")
 	curl := exec.Command("sh", "-c", lines(t, cmd)("curl "))
 	curl.Env = n.env
@@ -161,7 +163,10 @@ func TestServesWorkersDieWithItEvenBySIGKILL(t *testing.T) {
 			launcherd := childrenOf(t, cmd.Process.Pid)[0]
 			shim := childrenOf(t, launcherd)[0]
 			must(t, syscall.Kill(pid, syscall.SIGKILL))
-			n.await("nothing is left", func() bool { return len(n.processes()) == 0 && !alive(launcherd) && !alive(shim) })
+			n.await("nothing is left", func() bool {
+				folders, _ := filepath.Glob(n.path("launcherd-*"))
+				return len(n.processes()) == 0 && !alive(launcherd) && !alive(shim) && len(folders) == 0
+			})
 		})
 	}
 }

@@ -75,6 +75,29 @@ func TestARequestThatKillsEnginesGetsTwoAndNoMore(t *testing.T) {
 	}
 }
 
+func TestADeadEngineLeavesTheRoutesBeforeItsTreeIsGone(t *testing.T) {
+	t.Parallel()
+	n := serve(t, "[models.m]\nmodel = 'org/m'")
+	engine := n.worker("m/0").PID
+	shim := parentOf(t, engine)
+	must(t, syscall.Kill(shim, syscall.SIGSTOP)) // as if a rank were stuck in the driver
+	must(t, syscall.Kill(engine, syscall.SIGKILL))
+	n.awaitWorker("m/0", in(fleet.Stopping))
+	answered(t, fetch(n.endpoint(), "/ready", ""), http.StatusServiceUnavailable)
+	must(t, syscall.Kill(shim, syscall.SIGCONT))
+	n.awaitWorker("m/0", readyAt(2))
+	equal(t, "crashes", len(n.events("crashed")), 1)
+}
+
+func TestSettingsThatHaveServedAreNeverGivenUpOn(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, "[models.m]\nmodel = 'org/m'\nenv.ENGINESIM_SCRIPT = '$DIR/script'")
+	n.write("script", "\nfail:cuda-oom\n\n")
+	n.start()
+	must(t, syscall.Kill(n.awaitWorker("m/0", readyAt(1)).PID, syscall.SIGKILL))
+	n.awaitWorker("m/0", readyAt(3))
+}
+
 func TestAKilledShimsTreeIsSwept(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.m]\nmodel = 'org/m'\nenv.ENGINESIM_FAULTS = 'children'")

@@ -94,6 +94,13 @@ func TestC5CardsGrantedByUUIDReachTheEngineAsNumbers(t *testing.T) {
 	equal(t, "cards", cards, []string{"3", "6"})
 }
 
+func TestBesideACardThatCannotBeOpenedOthersAreNamedByUUID(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, "[models.m]\nmodel = 'org/m'\ndevices = [1]")
+	n.fakeGPUs(nvmltest.Node{GPUs: 3, Cards: map[int]nvmltest.Card{0: {Forbidden: true}}})
+	contains(t, n.ctl("plan"), "CUDA_VISIBLE_DEVICES="+nvmltest.UUID(1))
+}
+
 func TestC11AModelWaitsForTheFabricAtNoCost(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, "[models.m]\nmodel = 'org/m'\ntensor_parallel = 2")

@@ -91,7 +91,7 @@ func (n *node) fakeGPUs(hardware nvmltest.Node) {
 // start starts the daemon, behind a wrapper if one is given, and waits until it answers.
 func (n *node) start(wrapper ...string) {
 	n.t.Helper()
-	argv := append(wrapper, program("launcherd"), "--config", n.path("launcherd.toml"))
+	argv := slices.Concat(wrapper, []string{program("launcherd"), "--config", n.path("launcherd.toml")})
 	log, err := os.OpenFile(n.path("daemon.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	must(n.t, err)
 	defer log.Close()

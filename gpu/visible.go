@@ -11,12 +11,19 @@ import (
 
 // Env returns the variables that confine a worker to the given devices, in rank
 // order. It names them by index, which every vLLM takes, and has CUDA number the
-// cards as the driver does rather than fastest first.
-func Env(devices []int) fleet.Env {
-	return fleet.Env{
-		"CUDA_VISIBLE_DEVICES": {Text: fleet.JoinIndexes(devices)},
-		"CUDA_DEVICE_ORDER":    {Text: "PCI_BUS_ID"},
+// cards as the driver does rather than fastest first. But the driver also counts
+// cards that cannot be opened, which CUDA may not, so beside one it uses UUIDs.
+func Env(inv fleet.Inventory, devices []int) fleet.Env {
+	names := fleet.JoinIndexes(devices)
+	if !inv.Saved && slices.ContainsFunc(inv.Devices, func(d fleet.Device) bool { return d.UUID == "" }) {
+		uuids := make([]string, len(devices))
+		for i, index := range devices {
+			d, _ := inv.Device(index)
+			uuids[i] = d.UUID
+		}
+		names = strings.Join(uuids, ",")
 	}
+	return fleet.Env{"CUDA_VISIBLE_DEVICES": {Text: names}, "CUDA_DEVICE_ORDER": {Text: "PCI_BUS_ID"}}
 }
 
 // HidesAll reports whether a value of CUDA_VISIBLE_DEVICES is one by which shells,

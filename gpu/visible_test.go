@@ -18,7 +18,7 @@ func fourCards() fleet.Inventory {
 }
 
 func TestC4CardsAreNamedByIndexInBusOrder(t *testing.T) {
-	env := Env([]int{3, 1})
+	env := Env(fleet.Inventory{}, []int{3, 1})
 	if env.Get("CUDA_VISIBLE_DEVICES") != "3,1" || env.Get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" {
 		t.Errorf("got %v", env)
 	}

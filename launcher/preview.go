@@ -39,7 +39,7 @@ func Preview(ctx context.Context, o Options) (fleet.Preview, error) {
 	result := wanted.Place(vacate(inv, leaving), placementsOf(kept))
 	for _, p := range result.Workers {
 		m, _ := wanted.Model(p.Worker.Model)
-		launch, err := host.Plan(m.Model, p, host.Records.Next(p.Worker).Number)
+		launch, err := host.Plan(m.Model, inv, p, host.Records.Next(p.Worker).Number)
 		if err != nil {
 			return preview, err
 		}

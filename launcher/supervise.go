@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
+	"launcherd/launcher/internal/proctree"
 	"launcherd/launcher/internal/record"
 	"launcherd/launcher/internal/shim"
 	"launcherd/launcher/internal/site"
@@ -16,9 +18,6 @@ import (
 )
 
 // This file is the slow side of an attempt. It runs outside the loop, and touches a worker only in the events that it posts.
-
-// diagnosedTail is how much of the end of a log is searched for the cause of a failure.
-const diagnosedTail = 1 << 20
 
 // supervise follows the worker's attempt to its end, launching it first unless it has been adopted.
 func (l *Launcher) supervise(w *worker, m fleet.Model, launch *site.Launch) {
@@ -74,24 +73,22 @@ func (l *Launcher) follow(ctx context.Context, w *worker, engine startup.Engine)
 	r := engine.Record
 	defer context.AfterFunc(ctx, func() { shim.Stop(r) })()
 
-	starting, cancel := context.WithCancel(ctx)
-	awaited := make(chan struct{})
-	go func() {
-		defer close(awaited)
-		l.await(starting, w, engine)
-	}()
+	alive, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() { l.watch(alive, w, engine) })
 	exit, recorded := shim.Wait(r)
 	cancel()
-	<-awaited // so that no news of this attempt follows that of its end
+	watching.Wait() // so that no news of this attempt follows that of its end
 
 	if !recorded {
 		return fleet.Diagnosis{Reason: "its shim was killed, so launcherd ended the engine"}
 	}
-	log, _, _ := r.Tail(diagnosedTail) // without a log there is still the exit
+	log, _, _ := r.Tail(vllm.DiagnosedTail) // without a log there is still the exit
 	return vllm.Diagnose(log, exit)
 }
 
-func (l *Launcher) await(ctx context.Context, w *worker, engine startup.Engine) {
+// watch reports the engine's way to readiness, and then its death.
+func (l *Launcher) watch(ctx context.Context, w *worker, engine startup.Engine) {
 	pids, err := shim.AwaitPIDs(engine.Record)
 	if err != nil {
 		l.post(func() { l.stalled(w, fleet.Diagnosis{Reason: "its record is incomplete: " + err.Error()}) })
@@ -104,5 +101,8 @@ func (l *Launcher) await(ctx context.Context, w *worker, engine startup.Engine) 
 		l.post(func() { l.stalled(w, failure.Diagnosis) })
 	} else if err == nil {
 		l.post(func() { l.ready(w, cards) })
+		if proctree.AwaitExit(ctx, pids.Engine) {
+			l.post(func() { w.Lose(time.Now()) })
+		}
 	}
 }

@@ -74,7 +74,7 @@ func (l *Launcher) describe(w *worker, m fleet.Model) (site.Launch, error) {
 	if _, err := exec.LookPath(m.Runtime.Command[0]); err != nil {
 		return site.Launch{}, fmt.Errorf("%w: %w; correct the `command` of runtime %q", errNoEngine, errors.Unwrap(err), m.Runtime.Name)
 	}
-	launch, err := l.host.Plan(m, w.Placement, w.spec.Attempt.Number)
+	launch, err := l.host.Plan(m, l.hardware.Inventory, w.Placement, w.spec.Attempt.Number)
 	if err != nil {
 		return launch, err
 	}
@@ -110,6 +110,7 @@ func (l *Launcher) ended(w *worker, why fleet.Diagnosis) {
 	now := time.Now()
 	w.pid = 0
 	l.hardware.changed(now)
+	why.Permanent = why.Permanent && !l.warm[w.Digest] // these settings have served, so they can again
 	switch w.End(why, now) {
 	case plan.Stopped:
 		l.record(w, fleet.Event{Kind: "stopped", Message: "has stopped"})

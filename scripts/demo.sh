@@ -45,7 +45,7 @@ ctl start embed
 ctl plan | grep ' on GPU '
 
 say "$clients clients send $requests requests to 128 slots"
-url=$(ctl status | grep -o -m 1 'http://[^ ]*')
+url=$(ctl status | sed -n '1s/.* //p')
 curl --silent --no-progress-meter --noproxy '*' --parallel --parallel-immediate --parallel-max "$clients" \
 	--output /dev/null --write-out '%{http_code}\n' \
 	--data '{"model": "chat", "prompt": "Once upon a time", "max_tokens": 64}' \

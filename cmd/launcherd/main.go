@@ -93,7 +93,11 @@ func runPrivate() error {
 	}()
 	log := slog.New(slog.DiscardHandler)
 	stop, hurry := onSignals(owned, log)
-	return daemon.Run(stop, daemon.Options{Config: c, Log: log, Private: true, Hurry: hurry.Done()})
+	err = daemon.Run(stop, daemon.Options{Config: c, Log: log, Private: true, Hurry: hurry.Done()})
+	if owned.Err() != nil && adhoc.StateDir != "" { // launcherctl made the folder, and is no longer there to remove it
+		os.RemoveAll(adhoc.StateDir)
+	}
+	return err
 }
 
 // onSignals returns contexts that end at the first SIGTERM or SIGINT, and at the second.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -101,11 +102,20 @@ type startError struct{ worker api.Worker }
 
 func (e startError) Error() string {
 	text := describeFailure(e.worker)
-	if e.worker.State != fleet.Failed || !e.worker.RetryAt.IsZero() {
+	if e.retried() {
 		text += "\nThe daemon goes on trying."
+	}
+	if !e.logged() {
+		return text
 	}
 	return fmt.Sprintf("%s\n`launcherctl logs %s --attempt %d` has the whole log.", text, shellWord(e.worker.ID), e.attempt())
 }
+
+func (e startError) retried() bool {
+	return e.worker.State != fleet.Failed || !e.worker.RetryAt.IsZero()
+}
+
+func (e startError) logged() bool { return e.worker.ErrorLine != "" }
 
 // attempt returns the number of the attempt that failed, which a retry may have followed.
 func (e startError) attempt() int {
@@ -146,7 +156,7 @@ func activity(workers []api.Worker) string {
 			active = append(active, text)
 		}
 	}
-	all := append(active, idle...)
+	all := slices.Concat(active, idle)
 	if len(all) <= 1 {
 		return strings.Join(all, "")
 	}

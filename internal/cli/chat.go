@@ -144,7 +144,7 @@ func (a *app) ask(ctx context.Context, gateway string, c *conversation, text str
 		_, err = fmt.Fprintf(a.out, "%s\n", body)
 	}
 	if err == nil {
-		c.Messages = append(turn.Messages, message{"assistant", reply})
+		c.Messages = append(c.Messages, message{"user", text}, message{"assistant", reply})
 	}
 	return err
 }

@@ -85,8 +85,10 @@ func (a *app) printLogs(ctx context.Context, client *api.Client, cursors []fleet
 				q.Attempt, q.From = log.Attempt+1, 0
 			}
 		}
-		if !follow || pause(ctx, 2*pollEvery) != nil {
+		if !follow {
 			return nil
+		} else if err := pause(ctx, 2*pollEvery); err != nil {
+			return unlessInterrupted(ctx, err)
 		}
 	}
 }
@@ -107,7 +109,7 @@ func (a *app) printLog(attempt fleet.Attempt, log fleet.Log, heading bool) {
 // unlessInterrupted drops the error of a command that runs until it is interrupted, if it was.
 func unlessInterrupted(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // that is the usual way for it to end
+		return nil //nolint:nilerr // that is how it usually ends
 	}
 	return err
 }

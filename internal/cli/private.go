@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"launcherd/internal/api"
 	"launcherd/internal/config"
@@ -125,8 +126,9 @@ func (p *private) stop(log io.Writer, keepLogs bool) error {
 		select {
 		case <-signals:
 		case <-p.exited:
-			if !keepLogs {
-				os.RemoveAll(p.dir)
+			// If it was killed, its shims may still be writing their last files.
+			for tries := 0; !keepLogs && os.RemoveAll(p.dir) != nil && tries < 10; tries++ {
+				time.Sleep(pollEvery)
 			}
 			return p.err
 		}
@@ -137,7 +139,7 @@ func (p *private) stop(log io.Writer, keepLogs bool) error {
 func (p *private) quoteLog(failed startError) error {
 	id := fleet.WorkerID{Model: p.model, Replica: replicaOf(failed.worker)}
 	log, err := p.client.Log(context.Background(), fleet.LogQuery{Worker: id, Attempt: failed.attempt(), Lines: 1})
-	if err != nil || len(log.Text) == 0 {
+	if err != nil {
 		return errors.New(describeFailure(failed.worker))
 	}
 	return fmt.Errorf("%s\nIts whole log is in %s", describeFailure(failed.worker), log.Path)

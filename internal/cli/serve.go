@@ -65,17 +65,17 @@ func (a *app) serve(ctx context.Context, adhoc config.Adhoc) (err error) {
 	defer func() {
 		p.Done()
 		failed, logged := errors.AsType[startError](err)
-		if logged = logged && failed.attempt() > 0; logged {
+		if logged = logged && failed.logged(); logged {
 			err = private.quoteLog(failed)
 		}
 		err = cmp.Or(private.stop(a.log, logged), unlessInterrupted(ctx, err))
 	}()
 
 	feed := eventFeed{client: private.client}
-	status, err := await(private.ctx, private.client, api.Target{Model: private.model}, allReady, func(text string) {
+	status, err := await(private.ctx, private.client, api.Target{Model: private.model}, readyAtSecondTry, func(text string) {
 		entries, _ := feed.next(ctx) // the next status will fail in the same way
 		for _, e := range entries {
-			if e.Kind == "warning" {
+			if e.Trouble {
 				p.Println("warning: " + e.Message)
 			}
 		}
@@ -95,6 +95,17 @@ func (a *app) serve(ctx context.Context, adhoc config.Adhoc) (err error) {
 			}
 		}
 	})
+}
+
+// readyAtSecondTry bears with one failure that a retry may mend, such as a port that was taken.
+func readyAtSecondTry(m api.Model, workers []api.Worker) (bool, error) {
+	workers = slices.Clone(workers)
+	for i, w := range workers {
+		if w.FailedStarts == 1 && (startError{w}).retried() {
+			workers[i].FailedStarts = 0
+		}
+	}
+	return allReady(m, workers)
 }
 
 func printWelcome(w io.Writer, status api.Status, hint string) {

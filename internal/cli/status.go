@@ -112,7 +112,7 @@ func workerNotes(w api.Worker, now time.Time) []string {
 	}
 	notes = append(notes, describeFailure(w))
 	if w.State == fleet.Failed && w.RetryAt.IsZero() {
-		notes = append(notes, "    It will not be tried again until `launcherctl start`, or until launcherd starts anew.")
+		notes = append(notes, "    It will not be tried again unasked. After a change to its settings or runtime, restart launcherd; otherwise run `launcherctl start`.")
 	} else if w.RetryAt.After(now) {
 		notes = append(notes, fmt.Sprintf("    The next try is in %s.", w.RetryAt.Sub(now).Round(time.Second)))
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -48,12 +49,21 @@ func (c Client) Models(ctx context.Context) ([]json.RawMessage, error) {
 	return list.Data, err
 }
 
-// WarmUp sends a short request, whatever comes of it. A drafter compiles its
-// kernels on first use, which would keep a client waiting for many seconds.
-func (c Client) WarmUp(ctx context.Context, model string) {
+// WarmUp sends a short request. A drafter compiles its kernels on first use,
+// which would keep a client waiting for many seconds, and can fail. An engine
+// that only refuses the request has not failed.
+func (c Client) WarmUp(ctx context.Context, model string) error {
 	body, _ := json.Marshal(map[string]any{"model": model, "prompt": "Hello", "max_tokens": 2})
-	_, _ = c.do(ctx, http.MethodPost, "/v1/completions", body)
+	_, err := c.do(ctx, http.MethodPost, "/v1/completions", body)
+	if status, ok := errors.AsType[statusError](err); ok && status < http.StatusInternalServerError {
+		return nil
+	}
+	return err
 }
+
+type statusError int
+
+func (s statusError) Error() string { return fmt.Sprintf("the engine answered with status %d", int(s)) }
 
 func (c Client) get(ctx context.Context, path string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
@@ -76,7 +86,7 @@ func (c Client) do(ctx context.Context, method, path string, body []byte) ([]byt
 	defer resp.Body.Close()
 	reply, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxReply))
 	if err == nil && resp.StatusCode != http.StatusOK {
-		err = fmt.Errorf("the engine answered %s with %s", path, resp.Status)
+		err = statusError(resp.StatusCode)
 	}
 	return reply, err
 }

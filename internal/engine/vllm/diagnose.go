@@ -22,6 +22,9 @@ var (
 	pydanticDetail  = regexp.MustCompile(`^Value error, |\[type=\w+, input_value=`)
 )
 
+// DiagnosedTail is how much of the end of a log is worth searching for the cause of a failure.
+const DiagnosedTail = 1 << 20
+
 // Diagnose explains an engine's end from its exit and the end of its log.
 // Nothing that a log says is permanent once the engine has served: it has shown
 // that it can start.

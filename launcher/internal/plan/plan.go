@@ -104,6 +104,9 @@ func (p *planner) place() {
 		}
 	}
 	for _, u := range result.Unplaced {
+		if p.Hardware.Stale && !u.Invalid { // what is in the way may be long gone
+			u.Reason = "it cannot be placed until the GPUs can be read: " + p.Hardware.Error
+		}
 		p.Waits[u.Worker] = Wait{Reason: u.Reason, Blocked: !u.Passing}
 		if u.Passing {
 			p.probe(probeSoon)

@@ -169,13 +169,35 @@ func TestMemoryThatNeverComesBackMovesTheWorker(t *testing.T) {
 	first := w.worker("m", 0).Placement.Devices[0]
 	w.seen.Hardware.Devices[first].Free = 5 * gib
 	w.worker("m", 0).End(fleet.Diagnosis{}, w.now)
-	w.now = w.now.Add(MemoryLimit - time.Second)
+	w.now = w.now.Add(memoryLimit - time.Second)
 	w.expect(t)
 	w.now = w.plan.Wake
 	w.expect(t, "forget m/0", "start m/0")
 	if got := w.worker("m", 0).Placement.Devices[0]; got == first {
 		t.Errorf("it is on GPU %d again", got)
 	}
+}
+
+func TestMemoryThatAnotherProgramHoldsIsNotWaitedForLong(t *testing.T) {
+	w := newWorld(1, model("m", 1, 1))
+	w.serve()
+	w.wanted.Models[0].Stopped = true
+	w.seen.Hardware.Devices[0].Free, w.seen.Hardware.Devices[0].Processes = 72*gib, []fleet.Process{{PID: 7, Memory: 8 * gib}}
+	w.serve()
+	w.now = w.now.Add(heldMemoryLimit)
+	w.expect(t, "forget m/0")
+}
+
+func TestAdoptedWorkersOfAChangedModelAreNotAllStoppedAtOnce(t *testing.T) {
+	w := newWorld(2, model("m", 2, 1))
+	w.serve()
+	w.wanted.Models[0].Digest = "new"
+	w.worker("m", 0).Enter(fleet.Starting, w.now)
+	w.worker("m", 1).Enter(fleet.Starting, w.now)
+	w.expect(t)
+	w.ready(w.worker("m", 0))
+	w.now = w.plan.Wake
+	w.expect(t, "stop m/1")
 }
 
 func TestC12AStaleInventoryDoesNotKeepACrashedWorkerDown(t *testing.T) {

@@ -42,6 +42,7 @@ func TestNoOrderOfEventsBreaksASafetyRuleOrKeepsTheNodeFromSettling(t *testing.T
 			"exit": func(t *rapid.T) {
 				someWorker(t, fleet.Starting, fleet.Ready, fleet.Draining, fleet.Stopping).End(fleet.Diagnosis{Permanent: rapid.Bool().Draw(t, "permanent")}, w.now)
 			},
+			"die":     func(t *rapid.T) { someWorker(t, fleet.Ready, fleet.Draining).Lose(w.now) },
 			"request": func(t *rapid.T) { someWorker(t, fleet.Ready).InFlight = 1 },
 			"restart": func(t *rapid.T) { someWorker(t, fleet.Starting, fleet.Ready).Replace = InTurn },
 			"toggle":  func(t *rapid.T) { m := someModel(t); m.Stopped = !m.Stopped },
@@ -56,6 +57,9 @@ func TestNoOrderOfEventsBreaksASafetyRuleOrKeepsTheNodeFromSettling(t *testing.T
 		w.seen.Current = true
 		for _, worker := range w.workers {
 			worker.InFlight = 0
+		}
+		w.serve()
+		for _, worker := range w.workers {
 			worker.Pardon(w.now)
 		}
 		w.serve()

@@ -3,21 +3,17 @@ package plan
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"launcherd/internal/fleet"
-	"launcherd/launcher/internal/placement"
 )
 
 const (
 	drainPoll = 50 * time.Millisecond
 
-	// MemoryLimit is how long a worker keeps its devices while their memory is
-	// not free. After that the memory counts as another program's.
-	MemoryLimit = time.Minute
+	// answerLimit is how long an outdated worker has to show that it serves, as
+	// an adopted one may. It is then replaced in its turn, and not with all its siblings.
+	answerLimit = 5 * time.Second
 )
 
 // step moves one worker a phase nearer to where it should be.
@@ -32,7 +28,9 @@ func (p *planner) step(w *Worker) {
 			p.forget(w, m)
 		}
 	case fleet.Starting:
-		if !fits || w.Replace != Never {
+		if answered := w.Since.Add(answerLimit); wanted && !fits && p.now.Before(answered) {
+			p.wake(answered)
+		} else if !fits || w.Replace != Never {
 			p.do(Stop, w, fleet.Stopping)
 		}
 	case fleet.Ready:
@@ -88,7 +86,7 @@ func (p *planner) start(w *Worker, m Model) {
 		p.wait(w, lookingAround)
 	case p.lostDevice(*w):
 		p.do(Forget, w, w.Phase)
-	case shortage == "":
+	case shortage == nil:
 		p.do(Start, w, fleet.Starting)
 	default:
 		p.awaitMemory(w, shortage)
@@ -101,37 +99,11 @@ func (p *planner) forget(w *Worker, m Model) {
 	switch shortage := p.shortage(*w, m); {
 	case w.Ran && !p.Current:
 		p.wait(w, lookingAround)
-	case w.Ran && shortage != "":
+	case w.Ran && shortage != nil:
 		p.awaitMemory(w, shortage)
 	default:
 		p.do(Forget, w, w.Phase)
 	}
-}
-
-func (p *planner) awaitMemory(w *Worker, shortage string) {
-	deadline := w.Since.Add(MemoryLimit)
-	if !p.now.Before(deadline) {
-		p.do(Forget, w, w.Phase)
-		return
-	}
-	p.wait(w, "waiting for memory: %s", shortage)
-	p.probe(probeSoon)
-	p.wake(deadline)
-}
-
-// shortage describes the first of w's devices that lacks the memory for it. A
-// stale inventory may still show what w itself used, so it stands in nobody's way.
-func (p *planner) shortage(w Worker, m Model) string {
-	if p.Hardware.Stale || p.Hardware.Saved {
-		return ""
-	}
-	for _, index := range w.Placement.Devices {
-		d, _ := p.Hardware.Device(index)
-		if needs := placement.Needs(d, m.Model, w.Placement); d.Free < needs {
-			return fmt.Sprintf("GPU %d has %s free of the %s needed%s", index, size(d.Free), size(needs), users(d))
-		}
-	}
-	return ""
 }
 
 func (p *planner) lostDevice(w Worker) bool {
@@ -139,19 +111,6 @@ func (p *planner) lostDevice(w Worker) bool {
 		d, ok := p.Hardware.Device(index)
 		return !ok || d.Hold != fleet.Hold{}
 	})
-}
-
-func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
-
-func users(d fleet.Device) string {
-	var names []string
-	for _, process := range d.Processes {
-		names = append(names, strings.TrimSpace(fmt.Sprintf("%s pid %d", process.Name, process.PID)))
-	}
-	if len(names) == 0 {
-		return ""
-	}
-	return " (in use by " + strings.Join(names, ", ") + ")"
 }
 
 func (p *planner) find(match func(Worker) bool) *Worker {

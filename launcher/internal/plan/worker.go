@@ -41,7 +41,7 @@ type Worker struct {
 	RetryAt      time.Time        // zero, in a failed worker, for never
 	FailedStarts int              // in a row
 	crashes      int              // in quick succession
-	condemned    bool             // it is being stopped because its start has failed
+	ending       Ending           // what the stop that is under way will count as
 }
 
 // ID returns the worker's name.
@@ -62,12 +62,6 @@ func (w *Worker) Enter(phase fleet.Phase, now time.Time) {
 	}
 }
 
-// Condemn marks a start that has failed although its engine lives on.
-func (w *Worker) Condemn(why fleet.Diagnosis, now time.Time) {
-	w.Enter(fleet.Stopping, now)
-	w.Failure, w.condemned = &why, true
-}
-
 // An Ending is the way in which an attempt ended.
 type Ending int
 
@@ -78,30 +72,45 @@ const (
 	Crashed
 )
 
-// End takes the end of the worker's engine. Any end that was not asked for is a
-// failure, whatever the exit status, and why explains it.
-func (w *Worker) End(why fleet.Diagnosis, now time.Time) Ending {
-	was := *w
-	w.Replace, w.condemned = Never, false
-	switch {
-	case was.condemned:
-		w.failStart(*was.Failure, now)
-		return FailedStart
-	case was.Phase == fleet.Starting:
-		w.failStart(why, now)
-		return FailedStart
-	case was.Phase == fleet.Stopping:
-		w.Enter(fleet.Waiting, now)
-		return Stopped
+// Condemn marks a start that has failed although its engine lives on.
+func (w *Worker) Condemn(why fleet.Diagnosis, now time.Time) {
+	w.Enter(fleet.Stopping, now)
+	w.Failure, w.ending = &why, FailedStart
+}
+
+// Lose takes the death of a serving worker's engine. The rest of its processes
+// can take long to go, and no request should be sent to them meanwhile.
+func (w *Worker) Lose(now time.Time) {
+	if w.Phase != fleet.Ready && w.Phase != fleet.Draining {
+		return
 	}
-	if now.Sub(was.Since) >= settled {
+	if now.Sub(w.Since) >= settled {
 		w.crashes = 0
 	}
-	why.Permanent = false // it has served with these settings, so it can again
-	w.Enter(fleet.Failed, now)
-	w.Failure, w.RetryAt = &why, now.Add(min(doubled(w.crashes), crashDelay))
-	w.crashes++
-	return Crashed
+	w.Enter(fleet.Stopping, now)
+	w.ending = Crashed
+}
+
+// End takes the end of the worker's last process. Any end that was not asked
+// for is a failure, whatever the exit status, and why explains it.
+func (w *Worker) End(why fleet.Diagnosis, now time.Time) Ending {
+	w.Lose(now)
+	ending := w.ending
+	w.Replace, w.ending = Never, Stopped
+	switch {
+	case w.Phase == fleet.Starting:
+		w.failStart(why, now)
+		return FailedStart
+	case ending == FailedStart:
+		w.failStart(*w.Failure, now)
+	case ending == Crashed:
+		w.Enter(fleet.Failed, now)
+		w.Failure, w.RetryAt = &why, now.Add(min(doubled(w.crashes), crashDelay))
+		w.crashes++
+	default:
+		w.Enter(fleet.Waiting, now)
+	}
+	return ending
 }
 
 func (w *Worker) failStart(why fleet.Diagnosis, now time.Time) {
@@ -119,7 +128,10 @@ func (w *Worker) failStart(why fleet.Diagnosis, now time.Time) {
 
 // Pardon forgets the worker's failures, so that it is tried again at once.
 func (w *Worker) Pardon(now time.Time) {
-	w.FailedStarts, w.crashes, w.condemned, w.Failure = 0, 0, false, nil
+	w.FailedStarts, w.crashes, w.Failure = 0, 0, nil
+	if w.ending == FailedStart {
+		w.ending = Stopped
+	}
 	if w.Phase == fleet.Failed {
 		w.Enter(fleet.Waiting, now)
 	}

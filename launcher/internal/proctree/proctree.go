@@ -2,12 +2,15 @@
 package proctree
 
 import (
+	"context"
+	"errors"
 	"os"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 )
 
 // A Tree is a set of processes at one moment.
@@ -81,7 +84,7 @@ func Listeners(port int) []uint64 {
 	if err != nil {
 		return nil
 	}
-	v4, _ := fs.NetTCP() //nolint:staticcheck // netlink would be quicker, but this runs only while a TCP worker starts
+	v4, _ := fs.NetTCP()  //nolint:staticcheck // netlink would be quicker, but this runs only while a TCP worker starts
 	v6, _ := fs.NetTCP6() //nolint:staticcheck // as above; the file is absent without IPv6
 	var inodes []uint64
 	for _, s := range append(v4, v6...) {
@@ -90,6 +93,23 @@ func Listeners(port int) []uint64 {
 		}
 	}
 	return inodes
+}
+
+// AwaitExit reports true as soon as a process has ended, though it be no child
+// of ours, and false if ctx ends first or the kernel is too old to tell.
+func AwaitExit(ctx context.Context, pid int) bool {
+	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return errors.Is(err, unix.ESRCH)
+	}
+	handle := os.NewFile(uintptr(fd), "pidfd")
+	defer handle.Close()
+	defer context.AfterFunc(ctx, func() { handle.Close() })()
+	raw, err := handle.SyscallConn()
+	return err == nil && raw.Read(func(fd uintptr) bool {
+		readable, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		return readable > 0
+	}) == nil
 }
 
 // KillMarked kills the processes whose environment holds mark, a NAME=VALUE

@@ -40,7 +40,7 @@ func Spawn(launcherd string, r record.Record, env fleet.Env, tethered bool) erro
 	defer lock.Close()
 	cmd := &exec.Cmd{
 		Path:        launcherd,
-		Args:        []string{"launcherd", "shim", r.Dir},
+		Args:        []string{"launcherd-shim", "shim", r.Dir},
 		Env:         []string{"GOMAXPROCS=1"},
 		Dir:         "/",
 		ExtraFiles:  []*os.File{lock},
@@ -113,6 +113,7 @@ func Wait(r record.Record) (exit fleet.Exit, ok bool) {
 	for pause := 10 * time.Millisecond; proctree.KillMarked(markOf(r)) > 0; pause = min(2*pause, time.Second) {
 		time.Sleep(pause)
 	}
+	_ = r.WriteExit(fleet.Exit{At: time.Now(), Signal: int(syscall.SIGKILL)}) // or the next daemon sweeps again
 	return fleet.Exit{}, false
 }
 

@@ -49,7 +49,13 @@ func Run(dir string) error {
 
 	r := record.Record{Dir: dir}
 	oomKills := countOOMKills()
-	engine, logged, err := start(r)
+	spec, err := r.Spec()
+	if err != nil {
+		fmt.Println(err)
+		return err
+	}
+	defer os.RemoveAll(spec.Scratch) // there may be no daemon left to do it
+	engine, logged, err := start(r, spec)
 	if err != nil {
 		fmt.Println(err)
 		return err
@@ -64,9 +70,6 @@ func Run(dir string) error {
 
 	status := reapUntil(engine.Pid)
 	killTree()
-	if spec, err := r.Spec(); err == nil {
-		_ = os.RemoveAll(spec.Scratch) // there may be no daemon left to do it
-	}
 	select {
 	case <-logged:
 	case <-time.After(time.Second): // the pipe has been passed to a process outside the tree
@@ -79,14 +82,10 @@ func Run(dir string) error {
 }
 
 // start starts the engine. logged is closed once all of its output is in the log.
-func start(r record.Record) (engine *os.Process, logged <-chan struct{}, err error) {
+func start(r record.Record, spec record.Spec) (engine *os.Process, logged <-chan struct{}, err error) {
 	var o orders
 	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
 		return nil, nil, fmt.Errorf("only launcherd may start a shim: %w", err)
-	}
-	spec, err := r.Spec()
-	if err != nil {
-		return nil, nil, err
 	}
 	if err := prepare(); err != nil {
 		return nil, nil, err

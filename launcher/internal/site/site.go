@@ -64,7 +64,7 @@ type Launch struct {
 
 // Plan returns how an attempt would be started now. It changes nothing, and for
 // the same attempt gives the same answer unless a port has been taken.
-func (h Host) Plan(m fleet.Model, p fleet.Placement, attempt int) (Launch, error) {
+func (h Host) Plan(m fleet.Model, inv fleet.Inventory, p fleet.Placement, attempt int) (Launch, error) {
 	dir := h.Records.WorkerDir(p.Worker)
 	// The state folder is in the name, which keeps two launchers on one host apart.
 	sum := sha256.Sum256(fmt.Append(nil, os.Getuid(), dir))
@@ -90,7 +90,7 @@ func (h Host) Plan(m fleet.Model, p fleet.Placement, attempt int) (Launch, error
 	maps.Copy(command.Env, shim.Mark(dir))
 	maps.Copy(command.Env, h.homeFor(m))
 	if len(p.Devices) > 0 {
-		maps.Copy(command.Env, gpu.Env(p.Devices))
+		maps.Copy(command.Env, gpu.Env(inv, p.Devices))
 	}
 	return Launch{s, command}, nil
 }

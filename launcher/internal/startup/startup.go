@@ -63,7 +63,13 @@ func (e Engine) Await(ctx context.Context) ([]json.RawMessage, error) {
 	}
 	if e.WarmUp != "" {
 		warming.Store(true)
-		client.WarmUp(ctx, e.WarmUp)
+		if err := client.WarmUp(ctx, e.WarmUp); err != nil && ctx.Err() == nil {
+			log, _, _ := e.Record.Tail(vllm.DiagnosedTail)
+			return nil, &Failure{fleet.Diagnosis{
+				Reason: "the engine failed on its first request: check `speculative`, or try without it",
+				Line:   vllm.Diagnose(log, fleet.Exit{}).Line,
+			}}
+		}
 	}
 	cards, _ := client.Models(ctx) // the gateway lists a model without its card too
 	return cards, context.Cause(ctx)
