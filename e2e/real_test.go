@@ -3,7 +3,10 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
+	"math/rand/v2"
+	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
@@ -60,9 +63,12 @@ func TestRealVLLM(t *testing.T) {
 		aliases = ["chat"]
 		replicas = 2
 		memory = "30%%"
-		args = "%s --max-num-seqs 4"
+		args = "%s --max-num-seqs 4 --enable-prompt-tokens-details"
 		speculative = { method = "ngram", num_speculative_tokens = 3, prompt_lookup_min = 2, prompt_lookup_max = 4 }
 		admission.max_waiting_requests = 2
+		routing.policy = "round-robin"
+		stages.exact = { temperature = 0.25, top_p = 0.5 }
+		stages.loose = { temperature = 1.5, top_p = 0.75, force = ["top_p"] }
 		[models.embed]
 		model = "sentence-transformers/all-MiniLM-L6-v2"
 		memory = "10%%"
@@ -74,6 +80,8 @@ func TestRealVLLM(t *testing.T) {
 	t.Run("TheOfficialGoClientIsServed", func(t *testing.T) { goClientIsServed(t, n) })
 	t.Run("TheOfficialPythonClientIsServed", func(t *testing.T) { pythonClientIsServed(t, n) })
 	t.Run("EachMetricsPortShowsAcceptedDraftTokens", func(t *testing.T) { draftsAreAccepted(t, n) })
+	t.Run("StagesReachTheEngineWithTheirOwnSettings", func(t *testing.T) { stagesReachTheEngine(t, n) })
+	t.Run("CacheAwareRoutingFindsMoreCachedTokens", func(t *testing.T) { cacheAwareBeatsRoundRobin(t, n) })
 	t.Run("OverloadAndAKilledWorkerLoseNoRequest", func(t *testing.T) { overloadLosesNothing(t, n) })
 }
 
@@ -133,6 +141,55 @@ func draftsAreAccepted(t *testing.T, n *node) {
 	}
 }
 
+// The responses route repeats the settings that it was given.
+func stagesReachTheEngine(t *testing.T, n *node) {
+	for _, c := range []struct{ stage, extra, want string }{
+		{"exact", "", "[0.25,0.5]"},
+		{"loose", "", "[1.5,0.75]"},
+		{"loose", `,"temperature":0.125,"top_p":1`, "[0.125,0.75]"},
+	} {
+		r := fetch(n.endpoint(), "/v1/responses", fmt.Sprintf(`{"model":"smol:%s","input":"Hello","max_output_tokens":2%s}`, c.stage, c.extra))
+		answered(t, r, http.StatusOK)
+		equal(t, c.stage+c.extra, gjson.Get(r.body, "[temperature,top_p]").Raw, c.want)
+	}
+}
+
+func cacheAwareBeatsRoundRobin(t *testing.T, n *node) {
+	roundRobin := converse(t, n, "first")
+
+	// A new daemon adopts the engines, which saves starting two more.
+	before := n.worker("smol/0").PID
+	_ = n.signal(syscall.SIGKILL)
+	n.configure(strings.Replace(n.read("conf.d/test.toml"), "round-robin", "cache-aware", 1))
+	n.start()
+	n.awaitReady()
+	equal(t, "the adopted engine", n.worker("smol/0").PID, before)
+
+	cacheAware := converse(t, n, "second")
+	if t.Logf("cached tokens: %d cache-aware, %d round-robin", cacheAware, roundRobin); cacheAware <= roundRobin {
+		t.Error("cache-aware routing found no more")
+	}
+}
+
+// converse holds four conversations of three turns each, interleaved at random, and returns the cached tokens of all.
+func converse(t *testing.T, n *node, salt string) (cached int64) {
+	order := slices.Repeat([]int{0, 1, 2, 3}, 3)
+	rand.New(rand.NewPCG(1, 1)).Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
+	var histories [4][]map[string]string
+	for _, i := range order {
+		// Each turn is longer than the 128 tokens of a block on the CPU.
+		turn := strings.Repeat(fmt.Sprintf("Note %d of customer %d says that the parcel came late. ", len(histories[i]), i), 11)
+		histories[i] = append(histories[i], map[string]string{"role": "user", "content": turn})
+		body, err := json.Marshal(map[string]any{"model": "smol", "messages": histories[i], "max_tokens": 2, "cache_salt": salt})
+		must(t, err)
+		r := fetch(n.endpoint(), "/v1/chat/completions", string(body))
+		answered(t, r, http.StatusOK)
+		cached += gjson.Get(r.body, "usage.prompt_tokens_details.cached_tokens").Int()
+		histories[i] = append(histories[i], map[string]string{"role": "assistant", "content": gjson.Get(r.body, "choices.0.message.content").Str})
+	}
+	return cached
+}
+
 func overloadLosesNothing(t *testing.T, n *node) {
 	victim := n.worker("smol/1")
 	tree := append(childrenOf(t, victim.PID), victim.PID)
@@ -157,6 +214,15 @@ func overloadLosesNothing(t *testing.T, n *node) {
 	replacement := n.awaitWorker("smol/1", readyAt(victim.Attempt+1))
 	equal(t, "its metrics port", replacement.MetricsURL, victim.MetricsURL)
 	equal(t, "the signal", n.model("smol").Signal, fleet.SignalFresh)
+}
+
+func TestRealMakeRunPrintsACurlLineThatAnswers(t *testing.T) {
+	run := exec.Command("make", "-C", "..", "run", "LISTEN=127.0.0.1:0")
+	curl := exec.Command("sh", "-c", lines(t, run)("curl "))
+	curl.Env = []string{"PATH=" + os.Getenv("PATH")}
+	reply := gjson.Parse(execute(t, curl).stdout)
+	equal(t, "the model that answers", reply.Get("model").Str, smol)
+	equal(t, "it has said something", reply.Get("choices.0.message.content").Str != "", true)
 }
 
 func TestRealFailedStartIsExplained(t *testing.T) {
