@@ -38,7 +38,8 @@ func buildThePagesPlugin(t *testing.T) string {
 	must(t, err)
 	must(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(pluginPage(t, "go")), 0o644))
 	cmd := exec.Command("sh", "-ec", pluginPage(t, "sh"))
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LAUNCHERD="+clone, "GOPROXY=off", "GOSUMDB=off", "GOWORK=off")
+	// The checksum database is a server. All else is in a module cache that `go mod download` has filled.
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LAUNCHERD="+clone, "GOSUMDB=off", "GOWORK=off")
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		cmd.Env = append(cmd.Env, "GOFLAGS=-race") // and so gRPC is not compiled twice
 	}
