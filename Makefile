@@ -10,6 +10,7 @@ TOOLS         ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/launcherd/tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
 PYTHON_LINT   := $(TOOLS)/python-lint
 PYTHON_CLIENT := $(TOOLS)/python-client
+BENCH_PEERS   := $(addprefix $(TOOLS)/,nginx/unpacked haproxy/unpacked vllm-router-0.1.17/installed sglang-router-0.3.2/installed)
 
 # go-nvml's header marks much of itself as deprecated.
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
@@ -18,7 +19,7 @@ export VLLM_NO_USAGE_STATS := 1
 RELEASE := $(patsubst v%,%,$(shell git describe --tags --match 'v*' --dirty 2>/dev/null))
 LDFLAGS := $(if $(RELEASE),-X launcherd/internal/version.Number=$(RELEASE))
 
-.PHONY: build install uninstall run demo test lint test-real test-long runtime clean
+.PHONY: build install uninstall run demo test lint test-real test-long bench runtime clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -59,6 +60,10 @@ test-long:
 	go test -tags long -count 1 -p 1 -timeout 2h -v -run Long ./...
 	scripts/fuzz.sh
 
+# With BENCH, as in BENCH='gateways --scenarios small', figures are only printed.
+bench: build $(BENCH_PEERS)
+	go run ./internal/bench --tools '$(TOOLS)' $(or $(BENCH),gateways)
+
 clean:
 	rm -rf bin
 
@@ -72,4 +77,13 @@ $(PYTHON_LINT)/bin/mypy:
 $(PYTHON_CLIENT)/bin/openai-installed:
 	python3 -m venv $(PYTHON_CLIENT)
 	$(PYTHON_CLIENT)/bin/pip install --quiet openai==3.76.1
+	touch $@
+
+$(TOOLS)/%/unpacked:
+	internal/bench/peers/unpack-deb.sh $* $(@D)
+	touch $@
+
+$(TOOLS)/%/installed:
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet $(subst router-,router==,$*)
 	touch $@

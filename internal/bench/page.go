@@ -1,0 +1,38 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/google/renameio/v2"
+)
+
+// A page is a Markdown file whose figures stand between markers. With no path, figures are only printed.
+type page struct{ path string }
+
+func (p page) publish(name, figures string) error {
+	fmt.Printf("\n%s\n", strings.TrimSpace(figures))
+	if p.path == "" {
+		return nil
+	}
+	old, err := os.ReadFile(p.path)
+	if err != nil {
+		return err
+	}
+	text, err := replaceMarked(string(old), name, figures)
+	if err != nil {
+		return fmt.Errorf("cannot update %s: %w", p.path, err)
+	}
+	return renameio.WriteFile(p.path, []byte(text), 0o644)
+}
+
+func replaceMarked(text, name, figures string) (string, error) {
+	begin, end := "<!-- begin "+name+" -->", "<!-- end "+name+" -->"
+	before, rest, _ := strings.Cut(text, begin)
+	_, after, found := strings.Cut(rest, end)
+	if !found {
+		return "", fmt.Errorf("it needs a line %s and then a line %s", begin, end)
+	}
+	return before + begin + "\n\n" + strings.TrimSpace(figures) + "\n\n" + end + after, nil
+}
