@@ -81,6 +81,33 @@ type freezable struct {
 	thaw   <-chan struct{}
 }
 
+// A buffered pipe takes writes at once, as a socket does. Otherwise two ends
+// that both say goodbye block each other under a lock, which stops virtual time.
+type buffered struct {
+	net.Conn
+	writes chan []byte
+}
+
+func buffer(ctx context.Context, pipe net.Conn) net.Conn {
+	b := buffered{pipe, make(chan []byte, 1000)}
+	go func() {
+		for {
+			select {
+			case p := <-b.writes:
+				_, _ = pipe.Write(p) // the next read tells of a failure
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return b
+}
+
+func (b buffered) Write(p []byte) (int, error) {
+	b.writes <- bytes.Clone(p)
+	return len(p), nil
+}
+
 func (c freezable) Read(p []byte) (int, error) {
 	if c.frozen.Load() {
 		<-c.thaw
@@ -123,6 +150,9 @@ func (r *rig) secure(server *http.Server, h2 bool) *secure {
 	s := &secure{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "gateway"}, ForceAttemptHTTP2: h2}}
 	s.DialContext = func(context.Context, string, string) (net.Conn, error) {
 		conn, err := r.dial()
+		if err == nil && r.pipes != nil {
+			conn = buffer(r.t.Context(), conn)
+		}
 		return freezable{conn, &s.frozen, r.t.Context().Done()}, err
 	}
 	r.t.Cleanup(s.CloseIdleConnections)
