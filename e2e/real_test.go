@@ -66,6 +66,7 @@ func TestRealVLLM(t *testing.T) {
 		args = "%s --max-num-seqs 4 --enable-prompt-tokens-details"
 		speculative = { method = "ngram", num_speculative_tokens = 3, prompt_lookup_min = 2, prompt_lookup_max = 4 }
 		admission.max_waiting_requests = 2
+		env.VLLM_ENABLE_RESPONSES_API_STORE = 1
 		routing.policy = "round-robin"
 		stages.exact = { temperature = 0.25, top_p = 0.5 }
 		stages.loose = { temperature = 1.5, top_p = 0.75, force = ["top_p"] }
@@ -81,6 +82,7 @@ func TestRealVLLM(t *testing.T) {
 	t.Run("TheOfficialPythonClientIsServed", func(t *testing.T) { pythonClientIsServed(t, n) })
 	t.Run("EachMetricsPortShowsAcceptedDraftTokens", func(t *testing.T) { draftsAreAccepted(t, n) })
 	t.Run("StagesReachTheEngineWithTheirOwnSettings", func(t *testing.T) { stagesReachTheEngine(t, n) })
+	t.Run("AStoredResponseIsAskedOfItsWorker", func(t *testing.T) { storedResponsesAreFound(t, n) })
 	t.Run("CacheAwareRoutingFindsMoreCachedTokens", func(t *testing.T) { cacheAwareBeatsRoundRobin(t, n) })
 	t.Run("OverloadAndAKilledWorkerLoseNoRequest", func(t *testing.T) { overloadLosesNothing(t, n) })
 }
@@ -152,6 +154,18 @@ func stagesReachTheEngine(t *testing.T, n *node) {
 		answered(t, r, http.StatusOK)
 		equal(t, c.stage+c.extra, gjson.Get(r.body, "[temperature,top_p]").Raw, c.want)
 	}
+}
+
+func storedResponsesAreFound(t *testing.T, n *node) {
+	first := fetch(n.endpoint(), "/v1/responses", `{"model":"smol","input":"Hello","max_output_tokens":2}`)
+	answered(t, first, http.StatusOK)
+	id := gjson.Get(first.body, "id").Str
+	for range 2 { // in turn, one of these would go to the other worker
+		answered(t, fetch(n.endpoint(), "/v1/responses/"+id, ""), http.StatusOK)
+	}
+	next := fetch(n.endpoint(), "/v1/responses", fmt.Sprintf(`{"model":"smol","input":"Go on","max_output_tokens":2,"previous_response_id":%q}`, id))
+	answered(t, next, http.StatusOK)
+	equal(t, "the worker", next.header.Get("X-Launcherd-Worker"), first.header.Get("X-Launcherd-Worker"))
 }
 
 func cacheAwareBeatsRoundRobin(t *testing.T, n *node) {

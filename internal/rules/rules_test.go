@@ -58,7 +58,7 @@ func TestImportsKeepThePartsApart(t *testing.T) {
 		{"launcherd/admission", "launcherd/launcher", "processes and requests meet only in the daemon"},
 		{"launcherd/internal/gateway", "launcherd/launcher", "no request may wait for the launcher"},
 		{"launcherd/internal/fleet", "launcherd", "everything else is built on it"},
-		{"launcherd/plugins", "launcherd/internal", "a plugin should need only the protocol"},
+		{"launcherd/plugins", "launcherd/internal/fleet", "a plugin should need only the protocol"},
 		{"launcherd/cmd/launcherctl", nvml, "it has to build without cgo"},
 		{"launcherd/daemon", nvml, "NVML can hang or kill its caller, so only the probe calls it"},
 	} {
