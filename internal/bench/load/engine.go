@@ -11,8 +11,10 @@ import (
 	"time"
 )
 
-// endPath ends an engine's streams. Clients call it on the engine itself.
-const endPath = "/end"
+const (
+	chatPath = "/v1/chat/completions"
+	endPath  = "/end" // ends an engine's streams; clients call it on the engine itself
+)
 
 // An engine answers at once, with one write for each reply or event and no
 // http.Server, so that it leaves the cores to the gateway.
@@ -48,17 +50,17 @@ func (e *engine) converse(conn net.Conn) {
 			return
 		}
 		status := "200 OK"
-		switch sum, gap, ok := readPrompt(body.Bytes()); {
-		case ok && gap > 0:
-			if e.stream(conn, sum, gap) != nil {
-				return
-			}
-			continue
-		case ok:
+		if req.URL.Path != chatPath {
+			status, page = e.page(req.URL.Path)
+		} else if sum, gap, ok := readPrompt(body.Bytes()); !ok {
+			status, page = "400 Bad Request", []byte(`{"detail":"the prompt is not a benchmark's"}`)
+		} else if gap == 0 {
 			page = appendReply(page[:0], sum)
 			e.generated.Add(1)
-		default:
-			status, page = e.page(req.URL.Path)
+		} else if e.stream(conn, sum, gap) == nil {
+			continue
+		} else {
+			return
 		}
 		out = append(append(out[:0], "HTTP/1.1 "...), status...)
 		out = strconv.AppendInt(append(out, "\r\ncontent-type: application/json\r\ncontent-length: "...), int64(len(page)), 10)

@@ -39,7 +39,7 @@ func newRequest(client, size int, gap time.Duration) *request {
 	head := fmt.Sprintf("%d %08x ", gap.Milliseconds(), crc32.ChecksumIEEE([]byte(strconv.Itoa(client)))) + strings.Repeat(line, size/len(line))
 	body := fmt.Sprintf(`{"messages":[{"role":"user","content":"%s%s%0*d%s"}],"max_tokens":8192,"stream":%t,"model":%q}`,
 		promptStart, head, serialWidth, 0, promptEnd, gap > 0, Model)
-	wire := fmt.Appendf(nil, "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+	wire := fmt.Appendf(nil, "POST "+chatPath+" HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
 	end := bytes.LastIndex(wire, []byte(promptEnd))
 	return &request{wire: wire, serial: wire[end-serialWidth : end], headSum: crc32.ChecksumIEEE([]byte(head))}
 }
