@@ -46,9 +46,9 @@ func (f *front) secure(l net.Listener) bool {
 
 func (f *front) serve(l net.Listener) error {
 	if f.secure(l) {
-		return f.server.ServeTLS(l, "", "")
+		return f.server.ServeTLS(gateway.Listener(l), "", "")
 	}
-	return f.server.Serve(l)
+	return f.server.Serve(gateway.Listener(l))
 }
 
 func (f *front) endpoints() []string {

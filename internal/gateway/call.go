@@ -10,6 +10,7 @@ import (
 
 	"launcherd/admission"
 	"launcherd/internal/fleet"
+	"launcherd/internal/gateway/internal/upstream"
 )
 
 const (
@@ -36,7 +37,7 @@ type call struct {
 
 	// What holds the request's body. It is let go once a worker has answered.
 	payload payload
-	out     outbound
+	out     upstream.Request
 
 	answered bool // a worker's answer has begun, so no other may be asked
 	stream   bool // the client has been sent the headers of an event stream
@@ -116,7 +117,7 @@ func (c *call) forward() error {
 		c.log.Warn("worker failed a request", "request", c.request.ID, "worker", worker.Worker, "attempt", worker.Number, "answered", c.answered, "error", err)
 
 		outcome := admission.Broken
-		if errors.Is(err, errUnreachable) {
+		if errors.Is(err, upstream.ErrUnreachable) {
 			outcome = admission.Unreachable
 			unreachable++
 		} else {

@@ -18,7 +18,7 @@ type catalog struct {
 	models  []*model
 	targets map[string]target // by the name that a client asks for
 	listed  []string          // those names, less the sources
-	workers map[fleet.Attempt]bool
+	workers map[fleet.Attempt]fleet.Address
 }
 
 type model struct {
@@ -39,13 +39,13 @@ type target struct {
 }
 
 func newCatalog(models []Model, metrics *metrics) *catalog {
-	c := &catalog{targets: map[string]target{}, workers: map[fleet.Attempt]bool{}}
+	c := &catalog{targets: map[string]target{}, workers: map[fleet.Attempt]fleet.Address{}}
 	var names, aliases, adapters, sources []claim
 	for _, given := range models {
 		m := newModel(given, metrics)
 		c.models = append(c.models, m)
 		for _, route := range m.Routes.Serving {
-			c.workers[route.Attempt] = true
+			c.workers[route.Attempt] = route.Address
 		}
 		base := target{model: m, name: m.Spec.Name}
 		names = append(names, claim{m.Spec.Name, base})
@@ -99,12 +99,15 @@ type claim struct {
 
 // grant adds the names that are still free and that only one model claims, and returns them.
 func (c *catalog) grant(claims []claim) (granted []string) {
+	last, contested := make(map[string]target, len(claims)), map[string]bool{}
 	for _, mine := range claims {
-		_, taken := c.targets[mine.name]
-		contested := slices.ContainsFunc(claims, func(other claim) bool {
-			return other.name == mine.name && other.target != mine.target
-		})
-		if !taken && !contested {
+		if other, ok := last[mine.name]; ok && other != mine.target {
+			contested[mine.name] = true
+		}
+		last[mine.name] = mine.target
+	}
+	for _, mine := range claims {
+		if _, taken := c.targets[mine.name]; !taken && !contested[mine.name] {
 			c.targets[mine.name] = mine.target
 			granted = append(granted, mine.name)
 		}

@@ -13,6 +13,7 @@ const (
 	minBodyRate = 1000             // bytes a second
 	writeStall  = 60 * time.Second // for a client to take writeStep bytes
 	writeStep   = 32 << 10
+	writeSlack  = time.Second / 2 // by which a write's deadline may be late, so that few events need a new one
 )
 
 // A client is the near end of a call: its request body and its reply, each with
@@ -25,6 +26,7 @@ type client struct {
 
 	unread bool      // some of the request body has yet to be read
 	due    time.Time // when the body falls too far behind
+	cutoff time.Time // the write deadline; zero for none
 	status int       // zero until the reply's headers are written
 	lost   bool      // a write has failed
 }
@@ -80,11 +82,21 @@ func (c *client) write(p []byte) error {
 			return err
 		}
 	}
-	_ = c.control.SetWriteDeadline(time.Time{}) // the wait for the engine is no stall of the client's
+	// The wait for the engine is no stall of the client's. HTTP/1 minds a deadline only
+	// while it writes, but HTTP/2 would reset the stream.
+	if c.r.ProtoMajor > 1 {
+		c.cutoff = time.Time{}
+		_ = c.control.SetWriteDeadline(c.cutoff)
+	}
 	return nil
 }
 
-func (c *client) limitWrite() { _ = c.control.SetWriteDeadline(time.Now().Add(writeStall)) }
+func (c *client) limitWrite() {
+	if c.cutoff.IsZero() || time.Until(c.cutoff) < writeStall {
+		c.cutoff = time.Now().Add(writeStall + writeSlack)
+		_ = c.control.SetWriteDeadline(c.cutoff)
+	}
+}
 
 func (c *client) writeJSON(status int, v any) error {
 	body := append(marshal(v), '\n')

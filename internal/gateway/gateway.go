@@ -20,6 +20,7 @@ import (
 
 	"launcherd/admission"
 	"launcherd/internal/fleet"
+	"launcherd/internal/gateway/internal/upstream"
 )
 
 // Options configures a Gateway. Each field has a default.
@@ -58,7 +59,7 @@ type Gateway struct {
 	access   atomic.Pointer[access]
 	accounts sync.Map // *account by key name, also of keys that have been removed
 	intake   *intake
-	upstream *upstream
+	upstream *upstream.Pool
 	metrics  *metrics
 	exporter http.Handler
 	log      *slog.Logger
@@ -73,7 +74,7 @@ func New(o Options) *Gateway {
 	}
 	g := &Gateway{
 		intake:   newIntake(maxBody, cmp.Or(o.MaxArriving, max(1<<30, 4*maxBody))),
-		upstream: newUpstream(o.Dial),
+		upstream: &upstream.Pool{Dial: o.Dial},
 		metrics:  newMetrics(registry),
 		exporter: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
 		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
@@ -87,10 +88,9 @@ func New(o Options) *Gateway {
 // SetModels replaces what is served. Requests under way keep the gate they have.
 func (g *Gateway) SetModels(models []Model) {
 	next := newCatalog(models, g.metrics)
-	for worker := range g.catalog.Swap(next).workers {
-		if !next.workers[worker] {
-			g.upstream.closeIdle()
-			return
+	for worker, address := range g.catalog.Swap(next).workers {
+		if next.workers[worker] != address {
+			g.upstream.Forget(address)
 		}
 	}
 }

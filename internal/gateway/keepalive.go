@@ -1,9 +1,10 @@
 package gateway
 
 import (
-	"net/http"
 	"sync"
 	"time"
+
+	"launcherd/internal/gateway/internal/upstream"
 )
 
 // keepAliveEvery is well within the minute after which proxies commonly cut a silent reply.
@@ -15,7 +16,7 @@ const keepAliveEvery = 15 * time.Second
 //
 // The first comment opens the stream with the headers of reply. Where reply is
 // nil, comments go only to a stream that is open already.
-func (c *call) keepAlive(reply *http.Response) (stop func()) {
+func (c *call) keepAlive(reply *upstream.Reply) (stop func()) {
 	if reply == nil && !c.stream {
 		return func() {}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"launcherd/internal/gateway/internal/jsonscan"
 	"launcherd/internal/gateway/internal/prompt"
+	"launcherd/internal/gateway/internal/upstream"
 )
 
 // prepare reads the request and finds its model. It makes what a worker will be
@@ -19,8 +20,8 @@ func (c *call) prepare(a *access, engineID string) error {
 	if err := c.applyStage(); err != nil { // first, so that a stage grants nothing that the key does not
 		return err
 	}
-	c.request.Priority = c.key.priority(a.objectives, c.out.header, c.payload)
-	c.request.Tenant = c.key.tenant(c.out.header)
+	c.request.Priority = c.key.priority(a.objectives, c.out.Header, c.payload)
+	c.request.Tenant = c.key.tenant(c.out.Header)
 	if err := c.pin(); err != nil {
 		return err
 	}
@@ -47,7 +48,7 @@ func (c *call) read(engineID string) error {
 		header.Set("Content-Type", contentType)
 	}
 	c.payload, c.request.Bytes = p, int64(len(body))
-	c.out = outbound{method: c.r.Method, path: c.r.URL.Path, query: c.r.URL.RawQuery, header: header}
+	c.out = upstream.Request{Method: c.r.Method, Path: c.r.URL.Path, Query: c.r.URL.RawQuery, Header: header}
 	return nil
 }
 

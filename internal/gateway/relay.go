@@ -15,6 +15,7 @@ import (
 
 	"launcherd/admission"
 	"launcherd/internal/gateway/internal/sse"
+	"launcherd/internal/gateway/internal/upstream"
 )
 
 const (
@@ -34,18 +35,18 @@ var (
 // call can still move.
 func (c *call) relay() error {
 	c.nameResponse()
-	c.out.body = c.payload.Pieces()
+	c.out.Body = c.payload.Pieces()
 	stop := c.keepAlive(nil)
-	reply, err := c.upstream.send(c.r.Context(), c.worker.Address, c.out)
+	reply, err := c.upstream.Send(c.r.Context(), c.worker.Address, &c.out)
 	stop()
 	if err != nil {
 		return err
 	}
-	defer reply.Body.Close()
+	defer reply.Close()
 	switch {
-	case reply.StatusCode == http.StatusInternalServerError && !c.workerHealthy():
+	case reply.Status == http.StatusInternalServerError && !c.workerHealthy():
 		return errEngineDead
-	case reply.StatusCode == http.StatusOK && strings.HasPrefix(reply.Header.Get("Content-Type"), "text/event-stream"):
+	case reply.Status == http.StatusOK && strings.HasPrefix(reply.Header.Get("Content-Type"), "text/event-stream"):
 		return c.relayEvents(reply)
 	case c.stream:
 		return c.refuseInStream(reply)
@@ -58,18 +59,18 @@ func (c *call) relay() error {
 func (c *call) workerHealthy() bool {
 	ctx, cancel := context.WithTimeout(c.r.Context(), healthTimeout)
 	defer cancel()
-	reply, err := c.upstream.send(ctx, c.worker.Address, outbound{method: http.MethodGet, path: "/health", header: http.Header{}})
+	reply, err := c.upstream.Send(ctx, c.worker.Address, &upstream.Request{Method: http.MethodGet, Path: "/health"})
 	if err != nil {
 		return false
 	}
-	defer reply.Body.Close()
-	return reply.StatusCode == http.StatusOK
+	defer reply.Close()
+	return reply.Status == http.StatusOK
 }
 
 // commit settles on the present worker, and frees the request's body.
-func (c *call) commit() { c.answered, c.payload, c.out = true, nil, outbound{} }
+func (c *call) commit() { c.answered, c.payload, c.out = true, nil, upstream.Request{} }
 
-func (c *call) relayHeader(reply *http.Response) {
+func (c *call) relayHeader(reply *upstream.Reply) {
 	header := c.client.w.Header()
 	copyReplyHeaders(header, reply.Header)
 	header.Set(workerHeader, c.worker.Attempt.Worker.String())
@@ -77,17 +78,17 @@ func (c *call) relayHeader(reply *http.Response) {
 		header.Set("X-Accel-Buffering", "no")
 		header.Del("Content-Length") // an error event may be added
 	}
-	if isBusy(reply.StatusCode) {
+	if isBusy(reply.Status) {
 		header.Set("Retry-After", cmp.Or(header.Get("Retry-After"), "1"))
 	}
-	c.client.writeHeader(reply.StatusCode)
+	c.client.writeHeader(reply.Status)
 }
 
-func (c *call) relayBody(reply *http.Response) error {
+func (c *call) relayBody(reply *upstream.Reply) error {
 	buffer := buffers.Get().(*[writeStep]byte)
 	defer buffers.Put(buffer)
 	for kept := 0; ; {
-		n, err := reply.Body.Read(buffer[kept:])
+		n, err := reply.Read(buffer[kept:])
 		if err != nil && err != io.EOF {
 			return err
 		}
@@ -108,8 +109,8 @@ func (c *call) relayBody(reply *http.Response) error {
 	}
 }
 
-func (c *call) relayEvents(reply *http.Response) error {
-	events, ended := sse.NewScanner(reply.Body, maxEvent), false
+func (c *call) relayEvents(reply *upstream.Reply) error {
+	events, ended := sse.NewScanner(reply, maxEvent), false
 	for c.scan(events, reply) {
 		name, data := sse.Parse(events.Bytes())
 		kind := c.route.dialect.classify(name, data)
@@ -142,14 +143,14 @@ func (c *call) relayEvents(reply *http.Response) error {
 }
 
 // scan waits for the next event, and until there has been a token keeps the client's connection alive.
-func (c *call) scan(events *bufio.Scanner, reply *http.Response) bool {
+func (c *call) scan(events *bufio.Scanner, reply *upstream.Reply) bool {
 	if c.tally.deltas == 0 && c.ticket != nil {
 		defer c.keepAlive(reply)()
 	}
 	return events.Scan()
 }
 
-func (c *call) openStream(reply *http.Response) {
+func (c *call) openStream(reply *upstream.Reply) {
 	if !c.stream {
 		c.stream = true
 		c.relayHeader(reply)
@@ -175,12 +176,13 @@ func (c *call) endStream(kind eventKind) {
 
 // refuseInStream passes on a second worker's refusal as an event, because the
 // first worker's keep-alive comments have already made the reply a stream.
-func (c *call) refuseInStream(reply *http.Response) error {
-	body, err := io.ReadAll(io.LimitReader(reply.Body, writeStep))
+func (c *call) refuseInStream(reply *upstream.Reply) error {
+	body, err := io.ReadAll(io.LimitReader(reply, writeStep))
 	if err != nil {
 		return err
 	}
 	c.commit()
 	c.release(admission.Served)
-	return problemf(reply.StatusCode, "worker_refused", "the worker answered %s: %s", reply.Status, gjson.GetBytes(body, "error.message").Str)
+	return problemf(reply.Status, "worker_refused", "the worker answered %d %s: %s",
+		reply.Status, http.StatusText(reply.Status), gjson.GetBytes(body, "error.message").Str)
 }

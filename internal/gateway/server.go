@@ -11,6 +11,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"launcherd/internal/gateway/internal/rawsock"
 )
 
 const (
@@ -38,6 +40,9 @@ func (g *Gateway) Server() *http.Server {
 		ErrorLog:  slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
 	}
 }
+
+// Listener returns l with connections that cost less to read and write.
+func Listener(l net.Listener) net.Listener { return rawsock.Listener(l) }
 
 // refuseSlowHeaders tells a client that its headers took too long, where
 // net/http would hang up without a word. A connection turns active once the

@@ -97,9 +97,9 @@ func (k *key) tenant(h http.Header) string {
 // pin holds the request to the worker that it names.
 func (c *call) pin() error {
 	if !c.key.MayPinWorker {
-		return c.key.unpin(c.out.header, c.payload)
+		return c.key.unpin(c.out.Header, c.payload)
 	}
-	asked := c.out.header.Get(workerHeader)
+	asked := c.out.Header.Get(workerHeader)
 	if asked == "" || c.resumes {
 		return nil
 	}

@@ -38,7 +38,7 @@ func (c *call) question(candidates []fleet.Candidate) fleet.Question {
 	needs := c.model.Router.Needs()
 	for _, name := range needs.Headers {
 		// These are the worker's headers, which hold no credentials.
-		if values := c.out.header.Values(name); len(values) > 0 {
+		if values := c.out.Header.Values(name); len(values) > 0 {
 			if q.Headers == nil {
 				q.Headers = map[string]string{}
 			}
