@@ -19,7 +19,7 @@ export VLLM_NO_USAGE_STATS := 1
 RELEASE := $(patsubst v%,%,$(shell git describe --tags --match 'v*' --dirty 2>/dev/null))
 LDFLAGS := $(if $(RELEASE),-X launcherd/internal/version.Number=$(RELEASE))
 
-.PHONY: build install uninstall run demo test lint test-real test-long bench runtime clean
+.PHONY: build install uninstall run demo test lint test-real test-long bench bench-real runtime clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -60,9 +60,19 @@ test-long:
 	go test -tags long -count 1 -p 1 -timeout 2h -v -run Long ./...
 	scripts/fuzz.sh
 
-# With BENCH, as in BENCH='gateways --scenarios small', figures are only printed.
+# These two rewrite the figures of docs/performance.md. With BENCH, as in
+# BENCH='gateways --scenarios small', the first runs only that and only prints.
 bench: build $(BENCH_PEERS)
-	go run ./internal/bench --tools '$(TOOLS)' $(or $(BENCH),gateways)
+ifdef BENCH
+	go run ./internal/bench --tools '$(TOOLS)' $(BENCH)
+else
+	go run ./internal/bench --page docs/performance.md gateways --tools '$(TOOLS)'
+	go run ./internal/bench --page docs/performance.md scale
+	go run ./internal/bench --page docs/performance.md simulated
+endif
+
+bench-real: runtime
+	go run ./internal/bench --page docs/performance.md real --vllm "$$(scripts/find-vllm.sh)"
 
 clean:
 	rm -rf bin

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -15,12 +16,16 @@ import (
 	"launcherd/internal/fleet"
 )
 
-// A node is a running launcherd with one model, whose workers are all ready.
+// A node is a running launcherd whose workers are all ready.
 type node struct {
 	*process
 	front   string // HOST:PORT
-	workers []api.Worker
-	engines []fleet.Address
+	workers map[string]worker
+}
+
+type worker struct {
+	api.Worker
+	address fleet.Address
 }
 
 // startNode runs program on settings, in our own environment with env added.
@@ -39,24 +44,26 @@ func (r *rig) startNode(ctx context.Context, program, settings string, patience 
 		if status, err = control.Status(ctx); err != nil {
 			return err
 		}
-		if len(status.Models) == 0 || status.Models[0].State != "ready" && status.Models[0].State != "failed" {
-			return fmt.Errorf("its model is not ready after %v", patience)
+		if len(status.Models) == 0 || slices.ContainsFunc(status.Models, func(m api.Model) bool { return m.State != "ready" && m.State != "failed" }) {
+			return fmt.Errorf("its workers are not ready after %v", patience)
 		}
 		return nil
 	})
 	if err != nil {
 		return n, err
 	}
-	n.front, n.workers = strings.TrimPrefix(status.Endpoints[0], "http://"), status.Models[0].Workers
-	for _, w := range n.workers {
-		if w.State != fleet.Ready {
-			return n, fmt.Errorf("%s did not start: %s %s", w.ID, w.Error, w.ErrorLine)
+	n.front, n.workers = strings.TrimPrefix(status.Endpoints[0], "http://"), map[string]worker{}
+	for _, m := range status.Models {
+		for _, w := range m.Workers {
+			if w.State != fleet.Ready {
+				return n, fmt.Errorf("%s did not start: %s %s", w.ID, w.Error, w.ErrorLine)
+			}
+			argv, err := commandOf(w.PID)
+			if err != nil {
+				return n, err
+			}
+			n.workers[w.ID] = worker{w, engineAddress(argv)}
 		}
-		argv, err := commandOf(w.PID)
-		if err != nil {
-			return n, err
-		}
-		n.engines = append(n.engines, engineAddress(argv))
 	}
 	return n, nil
 }
@@ -95,6 +102,10 @@ func launcherd(name, program, transport string) gateway {
 			runtimes.default = { command = [%q], transport = %q }
 			models.%s = { model = "stand-in/model", replicas = %d, memory = "1%%", args = "--max-num-seqs %d" }`,
 			self, transport, load.Model, engineCount, mostStreams), startPatience, "CUDA_VISIBLE_DEVICES=", "HF_HUB_OFFLINE=1")
-		return n.process, load.Target{Fronts: []string{n.front}, Engines: n.engines}, err
+		t := load.Target{Fronts: []string{n.front}}
+		for _, w := range n.workers {
+			t.Engines = append(t.Engines, w.address)
+		}
+		return n.process, t, err
 	}}
 }

@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -58,7 +59,17 @@ func command() *cobra.Command {
 	root.PersistentFlags().StringVar(&o.launcherd, "launcherd", "bin/launcherd", "the `program` to measure")
 	root.PersistentFlags().StringVar(&o.tools, "tools", "", "the `folder` that the Makefile installs the peers in")
 	root.PersistentFlags().StringVar(&o.page.path, "page", "", "a Markdown `file` whose marked figures are to be replaced")
-	root.AddCommand(gatewaysCommand(&o))
+	root.AddCommand(gatewaysCommand(&o), realCommand(&o), &cobra.Command{
+		Use: "simulated", Short: "Collect the figures of the admission and routing simulations", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return collect(cmd.Context(), o.page, simulatedTables, "-v", "-run", "Simulated", "./admission/internal/gate")
+		},
+	}, &cobra.Command{
+		Use: "scale", Short: "Collect the figures of the benchmarks at ten times the usual size", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return collect(cmd.Context(), o.page, scaleTables, "-run", "^$", "-bench", "Scale", "./admission/...", "./internal/gateway/...")
+		},
+	})
 	return root
 }
 
@@ -96,7 +107,27 @@ func gatewaysCommand(o *options) *cobra.Command {
 		if err := c.run(cmd.Context()); err != nil {
 			return err
 		}
-		return o.page.publish("gateways", c.report())
+		if err := o.page.publish("gateways", c.report()); err != nil {
+			return err
+		}
+		return o.page.illustrate(c.chart)
+	}
+	return cmd
+}
+
+func realCommand(o *options) *cobra.Command {
+	cmd := &cobra.Command{Use: "real", Short: "Measure real vLLM through launcherd and directly, and with speculation", Args: cobra.NoArgs}
+	engine := cmd.Flags().String("vllm", "", "the `program` to serve with")
+	rounds := cmd.Flags().Int("rounds", 8, "how often each measurement is repeated")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *engine == "" || *rounds < 1 || *rounds > maxRounds {
+			return fmt.Errorf("--vllm must name a program, as `make bench-real` does, and --rounds be from 1 to %d", maxRounds)
+		}
+		program, err := filepath.Abs(*engine)
+		if err != nil {
+			return err
+		}
+		return measureReal(cmd.Context(), o, program, *rounds)
 	}
 	return cmd
 }

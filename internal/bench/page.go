@@ -27,6 +27,18 @@ func (p page) publish(name, figures string) error {
 	return renameio.WriteFile(p.path, []byte(text), 0o644)
 }
 
+// illustrate writes the page's one picture, which has the page's name.
+func (p page) illustrate(draw func() (png []byte, err error)) error {
+	if p.path == "" {
+		return nil
+	}
+	png, err := draw()
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(strings.TrimSuffix(p.path, ".md")+".png", png, 0o644)
+}
+
 func replaceMarked(text, name, figures string) (string, error) {
 	begin, end := "<!-- begin "+name+" -->", "<!-- end "+name+" -->"
 	before, rest, _ := strings.Cut(text, begin)

@@ -1,6 +1,7 @@
 package gate_test
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -9,8 +10,12 @@ import (
 	"launcherd/internal/sim"
 )
 
+// A log line of the form "[TABLE] HEADING: CELL | ..." is a row that `make bench` puts in docs/performance.md.
+
 // The overload run of NeMo Curator's gateway, whose own window fell from 64 to 4.
 const curatorRows, curatorClients = 2048, 64
+
+const batchRow = "[batch] Settings: %s | Throughput: %.1f%% of that | Engine queue: %.1f | Last window: %d | 429s: %d"
 
 func curator(r *rig) (rowsPerSecond float64, tr *trace) {
 	r.lengths = around(300, 60)
@@ -21,7 +26,7 @@ func curator(r *rig) (rowsPerSecond float64, tr *trace) {
 
 func TestSimulatedCuratorRunKeepsItsThroughputAndItsWindow(t *testing.T) {
 	bare, bareTrace := curator(newBareRig(sim.Small()))
-	t.Logf("bare engine: %.1f rows/s, engine queue %.1f", bare, bareTrace.engineQueue())
+	t.Logf("[batch] Settings: No admission | Throughput: %.1f requests/s | Engine queue: %.1f", bare, bareTrace.engineQueue())
 	for _, threshold := range []int{8, 4} {
 		for _, hideSlots := range []bool{false, true} {
 			l := roomy
@@ -30,8 +35,11 @@ func TestSimulatedCuratorRunKeepsItsThroughputAndItsWindow(t *testing.T) {
 			r.hideSlots = hideSlots
 			rate, tr := curator(r)
 			window := r.gate.Usage(r.now()).Window
-			t.Logf("threshold %d, slots unknown %-5v: %.1f%% of bare, engine queue %.1f, last window %d, %d refusals",
-				threshold, hideSlots, 100*rate/bare, tr.engineQueue(), window, r.refused)
+			settings := fmt.Sprintf("`max_waiting_requests = %d`", threshold)
+			if hideSlots {
+				settings += ", slots unknown"
+			}
+			t.Logf(batchRow, settings, 100*rate/bare, tr.engineQueue(), window, r.refused)
 			if r.done != curatorRows || r.refused > 0 || rate < 0.97*bare || tr.engineQueue() > 2*float64(threshold) || window < 16 {
 				t.Error("want every row, no refusal, 97% of bare, an engine queue within twice the threshold and a window of 16")
 			}
@@ -44,7 +52,7 @@ func TestSimulatedCuratorRunCompletesOnRefusalsAlone(t *testing.T) {
 	r := newRig(sim.Small(), fleet.Limits{MaxWaiting: 8})
 	rate, tr := curator(r)
 	window := r.gate.Usage(r.now()).Window
-	t.Logf("%.1f%% of bare, engine queue %.1f, last window %d, %d refusals", 100*rate/bare, tr.engineQueue(), window, r.refused)
+	t.Logf(batchRow, "`max_requests = 0`, and clients honour `Retry-After`", 100*rate/bare, tr.engineQueue(), window, r.refused)
 	if r.done != curatorRows || r.refused == 0 || window < 16 {
 		t.Errorf("%d rows done; want all, some refusals and a window of 16", r.done)
 	}
@@ -108,7 +116,8 @@ func TestSimulatedFloodKeepsPeakThroughputAndAShortEngineQueue(t *testing.T) {
 				r := newRig(f.profile, l)
 				v.setUp(r)
 				rate, tr := f.run(r)
-				t.Logf("%s: %.1f%% of peak, engine queue %.1f, window %d to %d", v.name, 100*rate/peak, tr.engineQueue(), tr.low, tr.high)
+				t.Logf("[floods] Case: %s | The gate has: %s | Peak, requests/s: %.1f | Share of peak: %.1f%% | Engine queue: %.1f | Window: %d to %d",
+					f.name, v.name, peak, 100*rate/peak, tr.engineQueue(), tr.low, tr.high)
 				if rate < 0.97*peak || tr.engineQueue() > v.maxQueue {
 					t.Errorf("want 97%% of peak and an engine queue within %v", v.maxQueue)
 				}

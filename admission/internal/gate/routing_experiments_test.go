@@ -128,7 +128,10 @@ func TestSimulatedConversationTraceIsFasterCacheAware(t *testing.T) {
 	const speed = 2.7 // 8.65 requests/s, which is 90% of round-robin's peak
 	timed, flooded := map[string]replayed{}, map[string]replayed{}
 	for _, by := range []router{roundRobin, leastLoaded, sglang, cacheAware, unstreamed} {
-		timed[by.name], flooded[by.name] = replay(t, rows, speed, by), replay(t, rows, 0, by)
+		x, overloaded := replay(t, rows, speed, by), replay(t, rows, 0, by)
+		timed[by.name], flooded[by.name] = x, overloaded
+		t.Logf("[routing] Policy: %s | Cache hits: %.1f%% | Mean time to first token: %.2f s | p99: %.2f s | Overloaded, requests/s: %.2f",
+			by.name, 100*x.hits, x.mean, x.p99, overloaded.perSecond)
 	}
 	mean := timed[cacheAware.name].mean
 	belowTurns, belowRival := 1-mean/timed[roundRobin.name].mean, 1-mean/timed[sglang.name].mean

@@ -64,7 +64,8 @@ func TestSimulatedUrgentTrafficDoesNotNoticeAFlood(t *testing.T) {
 			rate, urgent := s.run(1)
 			_, without := equal.ttft(s.warm)
 			_, p99 := urgent.ttft(s.warm)
-			t.Logf("p99 TTFT %.2f s, against %.2f s in one band; the reserve costs %.1f%%", p99, without, 100*(1-rate/peak))
+			t.Logf("[urgent] The flood: %s | Urgent requests/s: %g | p99 time to first token: %.2f s | In one band: %.2f s | Throughput lost: %.1f%%",
+				s.name, s.urgent, p99, without, 100*(1-rate/peak))
 			if p99 > 0.6 || rate < 0.92*peak {
 				t.Error("want 0.6 s or less, for at most 8%")
 			}
@@ -91,7 +92,8 @@ func TestSimulatedReserveCostsNothingWhileOneBandIsAlone(t *testing.T) {
 	peak, latePeak := run(newBareRig(sim.H100()), false)
 	alone, _ := run(newRig(sim.H100(), queueOf(200)), false)
 	held, lapsed := run(newRig(sim.H100(), queueOf(200)), true)
-	t.Logf("of peak: alone %.1f%%; for ten minutes after one urgent request %.1f%%; then %.1f%%", 100*alone/peak, 100*held/peak, 100*lapsed/latePeak)
+	t.Logf("[sharing] Case: One band alone | Result: %.1f%% of peak", 100*alone/peak)
+	t.Logf("[sharing] Case: The same, after a single urgent request | Result: %.1f%% of peak for ten minutes, then %.1f%%", 100*held/peak, 100*lapsed/latePeak)
 	if alone < 0.995*peak || held < 0.92*peak || held > 0.98*peak || lapsed < 0.99*latePeak {
 		t.Error("want no cost alone, 2 to 8% with a reserve, and none once it has lapsed")
 	}
@@ -143,7 +145,7 @@ func TestSimulatedTenantsGetEqualTokensWhateverTheirRequestsSize(t *testing.T) {
 		return sum * sum / 3 / squares
 	}
 	fair, fifo := jain(true), jain(false)
-	t.Logf("Jain index %.4f, against %.3f in order of arrival", fair, fifo)
+	t.Logf("[sharing] Case: Three backlogged tenants whose requests differ 16-fold in size | Result: A Jain index of %.3f on weighted tokens; %.3f in order of arrival", fair, fifo)
 	if fair < 0.98 || fifo > 0.9 {
 		t.Error("want 0.98 or more, where the order of arrival is unfair")
 	}
@@ -165,7 +167,8 @@ func TestSimulatedWaitBudgetKeepsLatencyLowAtPeakThroughput(t *testing.T) {
 	rate, p99 := run(newRig(sim.H100(), l), 500)
 	light := newRig(sim.H100(), l)
 	run(light, 0.8*49)
-	t.Logf("10x load: p99 TTFT %.2f s at %.1f%% of peak; 0.8x load: %d of %d refused", p99, 100*rate/peak, light.refused, light.refused+light.done)
+	t.Logf("[sharing] Case: 10x load, a `wait_budget` of %v | Result: A p99 time to first token of %.2f s, at %.1f%% of peak", l.WaitBudget, p99, 100*rate/peak)
+	t.Logf("[sharing] Case: 0.8x load, the same budget | Result: %d of %d refused", light.refused, light.refused+light.done)
 	if p99 > 1.5 || rate < 0.97*peak || light.refused*200 > light.done {
 		t.Error("want 1.5 s or less at 97% of peak, and under 0.5% refused below capacity")
 	}
@@ -191,7 +194,7 @@ func TestSimulatedTunedDetectorsKeepPeakThroughput(t *testing.T) {
 	} {
 		peak, _ := c.flood.run(newBareRig(c.flood.profile))
 		rate, tr := c.flood.run(newRig(c.flood.profile, c.limits))
-		t.Logf("%s, %s: %.1f%% of peak, engine queue %.1f", c.limits.Detector, c.flood.name, 100*rate/peak, tr.engineQueue())
+		t.Logf("[detectors] Detector: `%s` | Case: %s | Share of peak: %.1f%% | Engine queue: %.1f", c.limits.Detector, c.flood.name, 100*rate/peak, tr.engineQueue())
 		if rate < c.share*peak || tr.engineQueue() > 16 {
 			t.Errorf("want %.0f%% of peak and an engine queue within 16", 100*c.share)
 		}
