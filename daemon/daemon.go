@@ -113,5 +113,5 @@ func announce(o Options, endpoints []string) {
 	for _, endpoint := range endpoints {
 		o.Log.Info("listening", "endpoint", endpoint)
 	}
-	o.Log.Info("started", "version", version.Number, "models", len(o.Config.Models), "control_socket", o.Config.ControlSocket)
+	o.Log.Info("started", "version", version.Number, "config", o.Config.Path, "models", len(o.Config.Models), "control_socket", o.Config.ControlSocket)
 }

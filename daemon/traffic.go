@@ -69,8 +69,8 @@ func (t *traffic) Requests(a fleet.Attempt) []fleet.Request {
 	return nil
 }
 
-func (t *traffic) MetricsPort(id fleet.WorkerID, preferred int) (int, error) {
-	return t.monitor.Port(id, preferred)
+func (t *traffic) MetricsPort(id fleet.WorkerID, had map[fleet.WorkerID]int) (int, error) {
+	return t.monitor.Port(id, had)
 }
 
 // Usage is zero for an adopted worker's model that is no longer configured.

@@ -77,7 +77,35 @@ func TestExitStatusTellsBadUsageFromFailure(t *testing.T) {
 	try("stop a/0", 2, "takes a whole model")
 	try("restart a/7", 2, `no worker "a/7"`)
 	try("logs a --attempt 9", 1, "no attempt 9")
-	try("chat c Hello", 1, `there is no model "c"`)
+	try("logs a/7", 2, `no worker "a/7"`)
+	try("status a", 2, "whole node")
+	try("chat c", 2, `no model or worker "c"`)
+	try("chat c Hello", 2, `there is no model "c"`)
+}
+
+func TestCommandsSayThatAnEditedConfigurationIsNotInForce(t *testing.T) {
+	t.Parallel()
+	const model = "[models.m]\nmodel = 'org/m'\n"
+	n := serve(t, model)
+	n.configure("# only a comment\n" + model)
+	lacks(t, n.run("status").stderr, "has changed")
+	n.configure(model + "args = '--seed 1'")
+	for _, command := range []string{"status", "restart"} {
+		contains(t, n.run(command).stderr, "has changed", "restart launcherd")
+	}
+	_ = n.signal(syscall.SIGKILL)
+	contains(t, n.run("status").stderr, "workers may still run")
+	n.start()
+}
+
+func TestCheckKnowsTheWordsOfOtherTools(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, "[models.m]\nmodel = 'org/m'\ntp = 2\ngpus = [0]\nport = 9\n[keys.k]\nkey = 'sk-MARKER'")
+	o := n.run("check")
+	contains(t, o.stderr, "did you mean tensor_parallel", "did you mean devices", "listen in [gateway]", "a file of its own")
+	lacks(t, o.stderr, "MARKER")
+	n.configure("[models.m]\nmodel = '/no/such'")
+	contains(t, n.run("check").stderr, "/no/such, which does not exist")
 }
 
 // lines starts a command and returns a function that reads its output up to the line that holds a text.

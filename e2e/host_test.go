@@ -96,13 +96,14 @@ func TestC2ReplicasOfTwoLaunchersShareNoSocketOrPort(t *testing.T) {
 		runtime = "tcp"
 		replicas = 2
 		data_parallel = 2`
-	nodes := []*node{newNode(t, fmt.Sprintf(settings, program("enginesim"))), newNode(t, fmt.Sprintf(settings, program("enginesim")))}
-	for _, n := range nodes {
+	first, second := newNode(t, fmt.Sprintf(settings, program("enginesim"))), newNode(t, fmt.Sprintf(settings, program("enginesim")))
+	second.write("launcherd.toml", strings.ReplaceAll(first.read("launcherd.toml"), first.dir, "$DIR")) // with the same first metrics port
+	for _, n := range []*node{first, second} {
 		n.setenv("VLLM_PORT=5000")
 		n.start()
 	}
 	seen := map[string]bool{}
-	for _, n := range nodes {
+	for _, n := range []*node{first, second} {
 		n.awaitReady()
 		for _, id := range []string{"unix/0", "unix/1", "tcp/0", "tcp/1"} {
 			e := n.engine(id)

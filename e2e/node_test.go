@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -33,6 +34,9 @@ type node struct {
 	exited chan error
 }
 
+// nodes counts them, so that each has metrics ports that no test beside it takes while its daemon is down.
+var nodes atomic.Int64
+
 // newNode returns a node without GPUs whose default runtime is the simulator.
 // In settings, which go in conf.d, $DIR stands for the node's folder.
 func newNode(t testing.TB, settings string) *node {
@@ -43,10 +47,11 @@ func newNode(t testing.TB, settings string) *node {
 	n.write("launcherd.toml", fmt.Sprintf(`
 		state_dir = "state"
 		gateway.listen = ["127.0.0.1:0", "unix:gateway.sock"]
+		metrics.first_port = %d
 		[runtimes.default]
 		command = [%q]
 		env = { ENGINESIM_RECORD = "$DIR/engines", HF_HUB_OFFLINE = 1 }
-	`, program("enginesim")))
+	`, 10000+nodes.Add(1)%400*20, program("enginesim")))
 	n.configure(settings)
 	t.Cleanup(n.finish)
 	return n

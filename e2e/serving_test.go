@@ -62,6 +62,17 @@ func TestEachMetricsPortServesItsOwnEngineAndNothingElse(t *testing.T) {
 	}
 }
 
+func TestAWorkerKeepsItsMetricsPortWhenTheDaemonStartsAnew(t *testing.T) {
+	t.Parallel()
+	const rest = "[models.z]\nmodel = 'org/z'\n"
+	n := serve(t, rest)
+	before := n.worker("z/0").MetricsURL
+	n.configure(rest + "[models.a]\nmodel = 'org/a'")
+	n.restartDaemon()
+	n.awaitReady()
+	equal(t, "its port", n.worker("z/0").MetricsURL, before)
+}
+
 func TestD8LoRANamesAreListedAndReachTheirWorker(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.base]\nmodel = 'org/base'\nargs = '--enable-lora --lora-modules sql=/path'\n[models.other]\nmodel = 'org/other'")

@@ -19,10 +19,13 @@ func (l *Launcher) adopt() error {
 		return err
 	}
 	for _, r := range records {
+		spec, err := r.Spec()
+		if err == nil {
+			l.ports[spec.Attempt.Worker] = spec.MetricsPort
+		}
 		if _, err := r.Exit(); err == nil {
 			continue
 		}
-		spec, err := r.Spec()
 		if err != nil {
 			l.discard(r, err)
 			continue
@@ -46,7 +49,7 @@ func (l *Launcher) resume(w *worker) {
 	w.Digest = w.spec.Digest
 	w.Enter(fleet.Starting, time.Now())
 	// A worker that serves is worth more than its metrics port, so it is kept even if none can be had.
-	w.spec.MetricsPort, _ = l.traffic.MetricsPort(w.ID(), w.spec.MetricsPort)
+	w.spec.MetricsPort, _ = l.openPort(w.ID())
 	l.record(w, fleet.Event{Kind: "adopted", Message: "was left running, and has been adopted"})
 }
 

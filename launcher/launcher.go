@@ -47,8 +47,8 @@ type Traffic interface {
 	Publish(fleet.State)
 	InFlight(fleet.Attempt) int
 	Requests(fleet.Attempt) []fleet.Request
-	// MetricsPort opens a worker's own metrics port, the preferred one if that is not zero and can be had.
-	MetricsPort(id fleet.WorkerID, preferred int) (int, error)
+	// MetricsPort opens a worker's own metrics port: the one that it had if it can, and none that another had.
+	MetricsPort(id fleet.WorkerID, had map[fleet.WorkerID]int) (int, error)
 	Record(fleet.Event)
 }
 
@@ -70,6 +70,7 @@ type Launcher struct {
 	blocked  map[string]bool // models that are known to lack devices
 	warm     map[string]bool
 	restarts map[fleet.WorkerID]int
+	ports    map[fleet.WorkerID]int // for metrics, also of workers that are gone
 	cards    map[string][]json.RawMessage
 	warnings map[string][]string
 }
@@ -85,6 +86,7 @@ func New(o Options, t Traffic) (*Launcher, error) {
 		workers:  map[fleet.WorkerID]*worker{},
 		warm:     map[string]bool{},
 		restarts: map[fleet.WorkerID]int{},
+		ports:    map[fleet.WorkerID]int{},
 		cards:    map[string][]json.RawMessage{},
 		warnings: map[string][]string{},
 	}

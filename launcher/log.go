@@ -18,7 +18,7 @@ func (l *Launcher) Log(q fleet.LogQuery) (fleet.Log, error) {
 	}
 	log.Attempt = cmp.Or(q.Attempt, slices.Max(log.Attempts))
 	if !slices.Contains(log.Attempts, log.Attempt) {
-		return log, fmt.Errorf("%s has no attempt %d; its last ones are kept, which are %v", q.Worker, q.Attempt, log.Attempts)
+		return log, fmt.Errorf("%s has no attempt %d; those from %d to %d are kept", q.Worker, q.Attempt, log.Attempts[0], slices.Max(log.Attempts))
 	}
 	r := l.host.Records.Record(fleet.Attempt{Worker: q.Worker, Number: log.Attempt})
 	log.Path = r.LogPath()

@@ -31,6 +31,7 @@ func (l *Launcher) do(a plan.Action, now time.Time) {
 	case plan.Place:
 		w = &worker{Worker: plan.Worker{Placement: a.Placement, Digest: m.Digest}, spec: record.Spec{Attempt: fleet.Attempt{Worker: id}}}
 		w.Enter(fleet.Waiting, now)
+		w.spec.MetricsPort, _ = l.openPort(id) // now, so that ports are in the workers' order; its start reports a failure
 		l.workers[id] = w
 	case plan.Start:
 		l.start(w, m.Model, now)
@@ -78,7 +79,7 @@ func (l *Launcher) describe(w *worker, m fleet.Model) (site.Launch, error) {
 	if err != nil {
 		return launch, err
 	}
-	port, err := l.traffic.MetricsPort(w.ID(), w.spec.MetricsPort)
+	port, err := l.openPort(w.ID())
 	w.spec = record.Spec{
 		Attempt: w.spec.Attempt, Placement: w.Placement, Digest: w.Digest,
 		Argv: launch.Argv, Dir: launch.Dir, Address: launch.Address, Scratch: launch.Scratch,
@@ -87,14 +88,23 @@ func (l *Launcher) describe(w *worker, m fleet.Model) (site.Launch, error) {
 	return launch, err
 }
 
+func (l *Launcher) openPort(id fleet.WorkerID) (int, error) {
+	port, err := l.traffic.MetricsPort(id, l.ports)
+	if err == nil {
+		l.ports[id] = port
+	}
+	return port, err
+}
+
 // ready takes the news that the worker's engine serves.
 func (l *Launcher) ready(w *worker, cards []json.RawMessage) {
 	if w.Phase != fleet.Starting { // it is already being stopped
 		return
 	}
+	took := time.Since(w.Since)
 	w.Enter(fleet.Ready, time.Now())
 	l.warm[w.Digest], l.cards[w.ID().Model] = true, cards
-	l.record(w, fleet.Event{Kind: "ready", Message: fmt.Sprintf("is ready, %s after its start", w.Since.Sub(w.spec.Started).Round(100*time.Millisecond))})
+	l.record(w, fleet.Event{Kind: "ready", Message: fmt.Sprintf("is ready after %s", took.Round(100*time.Millisecond))})
 }
 
 // stalled takes the news that the worker's start has failed although its engine lives.

@@ -44,7 +44,7 @@ ctl start chat
 ctl start embed
 ctl plan | grep ' on GPU '
 
-say "$clients clients send $requests requests to 128 slots"
+say "$clients clients send $requests requests. The window lets in what keeps 128 slots full, and the rest queue"
 url=$(ctl status | sed -n '1s/.* //p')
 curl --silent --no-progress-meter --noproxy '*' --parallel --parallel-immediate --parallel-max "$clients" \
 	--output /dev/null --write-out '%{http_code}\n' \
@@ -57,7 +57,7 @@ ctl status
 say "One worker is killed"
 kill -KILL "$(ctl status | awk '$1 == "chat/1" { print $5 }')"
 wait "$load"
-ctl events chat --count 3 | grep -v 'in flight: .*, for '
+ctl events chat --count 3
 
 say "Replies, by status"
 sort "$dir/codes" | uniq -c

@@ -18,6 +18,7 @@ import (
 	"launcherd/daemon"
 	"launcherd/internal/config"
 	"launcherd/internal/nvmlprobe"
+	"launcherd/internal/paths"
 	"launcherd/internal/version"
 	"launcherd/launcher"
 )
@@ -71,6 +72,9 @@ func run(args []string) error {
 		return err
 	}
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	if c.Path == "" {
+		log.Warn("there is no configuration, so no model is served", "tried", paths.UserConfig()+" and "+paths.SystemConfig)
+	}
 	stop, hurry := onSignals(context.Background(), log)
 	return daemon.Run(stop, daemon.Options{Config: c, Log: log, Hurry: hurry.Done()})
 }

@@ -59,6 +59,11 @@ func (c *Client) Change(ctx context.Context, verb string, t Target) error {
 	return err
 }
 
+// Outdated reports whether the configuration has changed since the daemon read it.
+func (c *Client) Outdated(ctx context.Context) (bool, error) {
+	return call[bool](ctx, c, http.MethodGet, "outdated", nil)
+}
+
 // ReloadKeys makes the daemon take up the keys that its configuration has now.
 func (c *Client) ReloadKeys(ctx context.Context) error {
 	_, err := call[none](ctx, c, http.MethodPost, "keys/reload", nil)
@@ -92,7 +97,10 @@ func call[Out any](ctx context.Context, c *Client, method, name string, in any) 
 }
 
 func (c *Client) explain(err error) error {
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+	if errors.Is(err, syscall.ECONNREFUSED) { // a clean shutdown removes the socket
+		return fmt.Errorf("%w: it has crashed or been killed, leaving %s; its workers may still run, and the next launcherd adopts them", ErrNoDaemon, c.path)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w: nothing listens on %s; start it, or name its --config or --socket", ErrNoDaemon, c.path)
 	}
 	if urlErr, ok := errors.AsType[*url.Error](err); ok {

@@ -33,6 +33,8 @@ type Traffic interface {
 	KeyUsage() []fleet.KeyUsage
 	Plugins() []fleet.PluginState
 	ReloadKeys() error
+	// Outdated reports whether the configuration, apart from its keys, is no longer what the daemon runs on.
+	Outdated() bool
 }
 
 // A Server answers on the control socket.
@@ -75,6 +77,7 @@ func (s *Server) HTTP() *http.Server {
 	route(mux, "POST /v1/start", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Start(t.Model) })
 	route(mux, "POST /v1/stop", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Stop(t.Model) })
 	route(mux, "POST /v1/restart", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Restart(t.Model, t.Replica) })
+	route(mux, "GET /v1/outdated", operators, func(peer, none) (bool, error) { return s.Traffic.Outdated(), nil })
 	route(mux, "POST /v1/keys/reload", operators, func(peer, none) (none, error) { return none{}, s.Traffic.ReloadKeys() })
 	return &http.Server{
 		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: maxRequest,

@@ -12,7 +12,9 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -67,6 +69,8 @@ func (a *app) rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages |", ".FlagUsages | plainSwitches |"))
+	cobra.AddTemplateFunc("plainSwitches", strings.NewReplacer("[=true|false]", strings.Repeat(" ", len("[=true|false]"))).Replace)
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.configPath, "config", "", "the configuration `file`, which also names the daemon's socket")
 	flags.StringVar(&a.socketPath, "socket", "", "the daemon's control socket, at this `path`")
@@ -83,6 +87,14 @@ func (a *app) rootCommand() *cobra.Command {
 	group("Look:", a.statusCommand(), a.devicesCommand(), a.logsCommand(), a.eventsCommand(), a.chatCommand())
 	group("Change:", a.startCommand(), a.stopCommand(), a.restartCommand())
 	return root
+}
+
+// noArgs is for commands that are about the whole node.
+func noArgs(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s is about the whole node and takes no %q; a configuration file goes after --config", cmd.Name(), args[0])
+	}
+	return nil
 }
 
 // report prints an error, and returns the exit status for it.
@@ -154,6 +166,23 @@ func (a *app) connect(ctx context.Context) (*api.Client, api.Status, error) {
 	}
 	status, err := client.Status(ctx)
 	return client, status, err
+}
+
+// connectSoon is connect for a command that scripts run straight after `launcherd &`.
+func (a *app) connectSoon(ctx context.Context) (*api.Client, api.Status, error) {
+	for deadline := time.Now().Add(3 * time.Second); ; {
+		client, status, err := a.connect(ctx)
+		if !errors.Is(err, api.ErrNoDaemon) || time.Now().After(deadline) || pause(ctx, pollEvery) != nil {
+			return client, status, err
+		}
+	}
+}
+
+// noteOutdated warns someone who has edited the configuration that the daemon has not read it.
+func (a *app) noteOutdated(ctx context.Context, client *api.Client) {
+	if outdated, _ := client.Outdated(ctx); outdated { // strangers are not told
+		fmt.Fprintln(a.log, "warning: the configuration has changed since launcherd read it; restart launcherd to apply it")
+	}
 }
 
 // hardware asks the driver what the node has, whatever the configuration says.

@@ -33,10 +33,11 @@ func (a *app) changeCommand(use, short string, reached goal) *cobra.Command {
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
-			client, status, err := a.connect(ctx)
+			client, status, err := a.connectSoon(ctx)
 			if err != nil {
 				return err
 			}
+			a.noteOutdated(ctx, client)
 			target, err := resolve(status, firstOf(args))
 			switch {
 			case err != nil:

@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/tidwall/gjson"
+	"golang.org/x/term"
 
 	"launcherd/internal/api"
 )
@@ -59,13 +60,13 @@ func (a *app) chatCommand() *cobra.Command {
 				c.Messages = []message{{"system", system}}
 			}
 			gateway := status.Endpoints[0]
-			signal.Reset(os.Interrupt) // there is nothing to tidy, and a read from the terminal cannot be cancelled
 			switch {
 			case len(args) > 0:
 				return a.ask(ctx, gateway, &c, strings.Join(args, " "))
 			case isTerminal(a.in):
-				return a.converse(ctx, gateway, &c)
+				return a.converse(gateway, &c)
 			}
+			signal.Reset() // there is nothing to tidy, and a read from a pipe cannot be cancelled
 			text, err := io.ReadAll(http.MaxBytesReader(nil, a.in, maxChatText))
 			if err != nil {
 				return fmt.Errorf("cannot read a message of at most 16 MiB: %w", err)
@@ -94,20 +95,46 @@ func chatModel(status api.Status, args []string) (model string, rest []string, e
 	case len(args) > 1: // it may be a stage or a LoRA adapter, and the gateway will say if it is not
 		return name, args[1:], nil
 	}
-	_, err = resolve(status, "")
+	if strings.Contains(name, " ") { // that is the message
+		name = ""
+	}
+	_, err = resolve(status, name)
 	return "", nil, err
 }
 
-func (a *app) converse(ctx context.Context, gateway string, c *conversation) error {
-	fmt.Fprintf(a.log, "Talking to %s. Ctrl-D ends it.\n", c.Model)
-	lines := bufio.NewScanner(a.in)
-	for fmt.Fprint(a.log, "> "); lines.Scan(); fmt.Fprint(a.log, "> ") {
-		if text := strings.TrimSpace(lines.Text()); text != "" {
-			a.report(a.ask(ctx, gateway, c, text))
+func (a *app) converse(gateway string, c *conversation) error {
+	signal.Reset() // a read from the terminal cannot be cancelled
+	fmt.Fprintf(a.log, "Talking to %s. Ctrl-C ends a reply, and Ctrl-D or \"exit\" the conversation.\n", c.Model)
+	editor := term.NewTerminal(struct {
+		io.Reader
+		io.Writer
+	}{a.in, a.log}, "> ")
+	for {
+		text, err := a.readLine(editor)
+		switch text = strings.TrimSpace(text); {
+		case errors.Is(err, io.EOF), text == "exit", text == "/exit":
+			return nil
+		case err != nil:
+			return err
+		case text != "":
+			ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+			a.report(unlessInterrupted(ctx, a.ask(ctx, gateway, c, text)))
+			stop()
 		}
 	}
-	fmt.Fprintln(a.log)
-	return lines.Err()
+}
+
+func (a *app) readLine(editor *term.Terminal) (string, error) {
+	fd := int(a.in.Fd())
+	cooked, err := term.MakeRaw(fd)
+	if err != nil {
+		return "", err
+	}
+	defer term.Restore(fd, cooked) //nolint:errcheck // it fails only for a terminal that is gone
+	if width, height, err := term.GetSize(fd); err == nil && width > 0 {
+		_ = editor.SetSize(width, height)
+	}
+	return editor.ReadLine()
 }
 
 // ask prints the reply to text as it comes, and adds both to the conversation.
@@ -135,10 +162,8 @@ func (a *app) ask(ctx context.Context, gateway string, c *conversation, text str
 	if resp.StatusCode == http.StatusOK && turn.Stream {
 		reply, err = printStream(a.out, resp.Body)
 	} else if body, err = io.ReadAll(resp.Body); err == nil {
-		if resp.StatusCode == http.StatusUnauthorized {
-			return errors.New("the gateway wants one of its keys: put it in OPENAI_API_KEY")
-		} else if resp.StatusCode != http.StatusOK {
-			return chatError(resp.Status, body)
+		if resp.StatusCode != http.StatusOK {
+			return refusal(resp, body)
 		}
 		reply = gjson.GetBytes(body, "choices.0.message.content").String()
 		_, err = fmt.Fprintf(a.out, "%s\n", body)
@@ -163,6 +188,18 @@ func printStream(w io.Writer, stream io.Reader) (string, error) {
 		}
 	}
 	return reply.String(), lines.Err()
+}
+
+func refusal(resp *http.Response, body []byte) error {
+	switch {
+	case resp.StatusCode == http.StatusUnauthorized && resp.Request.Header.Get("Authorization") != "":
+		return errors.New("the key in OPENAI_API_KEY is not one of this gateway's; `launcherctl key list` names their files")
+	case resp.StatusCode == http.StatusUnauthorized:
+		return errors.New("the gateway wants one of its keys: put it in OPENAI_API_KEY")
+	case gjson.GetBytes(body, "error.code").Str == "model_not_found":
+		return usagef("%s", gjson.GetBytes(body, "error.message"))
+	}
+	return chatError(resp.Status, body)
 }
 
 func chatError(what string, body []byte) error {

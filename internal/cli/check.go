@@ -27,7 +27,7 @@ func (a *app) checkCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Find every error in the configuration",
 		Long:  "Find every error in the configuration, and check that its models fit this node\nwhen nothing else uses it. It needs no daemon.",
-		Args:  cobra.NoArgs,
+		Args:  noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			v, err := a.check(cmd.Context())
 			if err != nil {

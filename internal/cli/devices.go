@@ -23,7 +23,7 @@ func (a *app) devicesCommand() *cobra.Command {
 		Use:   "devices",
 		Short: "Show the GPUs, their links and who uses them",
 		Long:  "Show the GPUs, their links and who uses them. It needs no daemon.\nWith --json it prints a file that `devices.topology` can name.",
-		Args:  cobra.NoArgs,
+		Args:  noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			hardware, status, err := a.devices(cmd.Context())
 			if err != nil {

@@ -95,18 +95,17 @@ func (a *app) printEvents(entries []events.Entry) {
 }
 
 func describeEvent(e events.Entry) string {
-	const listed = 10
+	const listed = 5
 	lines := []string{e.Time.Local().Format(time.DateTime) + "  " + e.Message}
 	if e.Line != "" {
 		lines = append(lines, "engine: "+e.Line)
 	}
-	shown := e.Requests[:min(len(e.Requests), listed)]
-	for _, r := range shown {
+	if e.InFlight > listed {
+		lines = append(lines, fmt.Sprintf("%d requests were in flight; --json lists them, and these are the oldest", e.InFlight))
+	}
+	for _, r := range e.Requests[:min(len(e.Requests), listed)] {
 		lines = append(lines, fmt.Sprintf("in flight: %s, %s, %s, for %s",
 			r.ID, r.Route, humanize.IBytes(uint64(r.Bytes)), e.Time.Sub(r.Arrived).Round(100*time.Millisecond)))
-	}
-	if more := e.InFlight - len(shown); more > 0 {
-		lines = append(lines, fmt.Sprintf("in flight: %d more (see --json)", more))
 	}
 	return strings.Join(lines, "\n    ")
 }

@@ -31,6 +31,9 @@ func (a *app) logsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if len(workersOf(status, target)) == 0 && len(workersOf(status, api.Target{Model: target.Model})) > 0 {
+				return usagef("there is no worker %q; `launcherctl status` lists them", args[0])
+			}
 			if query.Attempt != 0 && !cmd.Flags().Changed("lines") {
 				query.Lines = allLines
 			}

@@ -22,7 +22,7 @@ func (a *app) planCommand() *cobra.Command {
 		Use:   "plan",
 		Short: "Show where each worker would run, why, and its exact command",
 		Long:  "Show where each worker would run, why, and its exact command and environment.\nIt changes nothing and needs no daemon.",
-		Args:  cobra.NoArgs,
+		Args:  noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, options, err := a.loadNode()
 			if err != nil {
@@ -88,17 +88,23 @@ func printPlan(w io.Writer, p fleet.Preview) {
 		} else {
 			fmt.Fprintf(w, "%s %s on GPU %s: %s\n", worker.ID, changes[worker.Change], fleet.JoinIndexes(worker.Devices), worker.Why)
 		}
-		fmt.Fprintf(w, "    cd %s\n", shellWord(worker.Dir))
-		for _, name := range slices.Sorted(maps.Keys(worker.Env)) {
-			fmt.Fprintf(w, "    %s=%s \\\n", name, shellWord(worker.Env[name].String()))
-		}
-		fmt.Fprintf(w, "    %s\n\n", shellLine(worker.Argv...))
 	}
 	for _, id := range p.Stopping {
 		fmt.Fprintf(w, "%s is running, and would stop\n", id)
 	}
+	changed := func(worker fleet.PlannedWorker) bool { return worker.Change != "keep" }
+	if slices.ContainsFunc(p.Workers, changed) && slices.ContainsFunc(p.Workers, func(worker fleet.PlannedWorker) bool { return !changed(worker) }) {
+		fmt.Fprintln(w, "This leaves running workers where they are. A launcherd that is stopped and started again places them all afresh.")
+	}
 	for _, warning := range p.Warnings {
 		fmt.Fprintln(w, "warning:", strings.TrimPrefix(warning.Model+": "+warning.Message, ": "))
+	}
+	for _, worker := range p.Workers {
+		fmt.Fprintf(w, "\n# %s\ncd %s\n", worker.ID, shellWord(worker.Dir))
+		for _, name := range slices.Sorted(maps.Keys(worker.Env)) {
+			fmt.Fprintf(w, "%s=%s \\\n", name, shellWord(worker.Env[name].String()))
+		}
+		fmt.Fprintln(w, shellLine(worker.Argv...))
 	}
 }
 

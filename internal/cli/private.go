@@ -135,12 +135,20 @@ func (p *private) stop(log io.Writer, keepLogs bool) error {
 	}
 }
 
+// forServe turns the settings that a diagnosis names into the flags that stand for them.
+var forServe = strings.NewReplacer(
+	"in `args`", "after --", "`args`", "the flags after --", "`model`", "MODEL", "`runtime`", "--runtime",
+	"`replicas`", "--replicas", "`tensor_parallel`", "--tensor-parallel", "`memory`", "--gpu-memory-utilization",
+)
+
 // quoteLog explains a failed start to someone who will have no daemon left to ask.
 func (p *private) quoteLog(failed startError) error {
 	id := fleet.WorkerID{Model: p.model, Replica: replicaOf(failed.worker)}
 	log, err := p.client.Log(context.Background(), fleet.LogQuery{Worker: id, Attempt: failed.attempt(), Lines: 1})
+	failed.worker.Error = forServe.Replace(failed.worker.Error)
+	text := describeFailure(failed.worker)
 	if err != nil {
-		return errors.New(describeFailure(failed.worker))
+		return errors.New(text)
 	}
-	return fmt.Errorf("%s\nIts whole log is in %s", describeFailure(failed.worker), log.Path)
+	return fmt.Errorf("%s\nIts whole log is in %s", text, log.Path)
 }

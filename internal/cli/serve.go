@@ -25,7 +25,7 @@ func (a *app) serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve MODEL [-- VLLM FLAGS]",
 		Short: "Serve one model in the foreground, with no configuration and no root",
-		Long:  "Serve one model in the foreground, with no configuration and no root. Its workers\nend when this command does. With --config, that file's runtimes, devices and\ngateway settings apply.",
+		Long:  "Serve one model in the foreground, with no configuration and no root. Its workers\nend when this command does. With --config, that file's runtimes, devices, keys\nand gateway settings apply.",
 		Example: "  launcherctl serve Qwen/Qwen3-8B\n" +
 			"  launcherctl serve Qwen/Qwen3-32B --replicas fill -- -tp 2 --max-num-seqs 128",
 		Args: func(cmd *cobra.Command, args []string) error {

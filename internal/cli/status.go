@@ -17,12 +17,13 @@ func (a *app) statusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
 		Short: "Show the models, their windows and their workers",
-		Args:  cobra.NoArgs,
+		Args:  noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, status, err := a.connect(cmd.Context())
+			client, status, err := a.connect(cmd.Context())
 			if err != nil {
 				return err
 			}
+			defer a.noteOutdated(cmd.Context(), client)
 			return a.print(status, func(w io.Writer) { printStatus(w, status, time.Now()) })
 		},
 	}
@@ -45,6 +46,9 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 			m.Signal = ""
 		}
 		models.row(m.Name, m.State, m.Window, m.InFlight, m.Queued, m.Signal)
+		if m.Reserve > 0 {
+			notes = append(notes, fmt.Sprintf("%s: the lowest priority waits while %d are in flight, to leave room for higher ones", m.Name, m.Reserve))
+		}
 		for _, warning := range m.Warnings {
 			notes = append(notes, m.Name+": "+warning)
 		}
@@ -65,11 +69,11 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 
 // printBands shows the models that have more than one priority in use.
 func printBands(w io.Writer, models []api.Model) {
-	bands := newTable(w, "MODEL", "PRIORITY", "IN FLIGHT", "QUEUED", "HELD TO")
+	bands := newTable(w, "MODEL", "PRIORITY", "IN FLIGHT", "QUEUED")
 	for _, m := range models {
-		for i, b := range m.Bands {
+		for _, b := range m.Bands {
 			if len(m.Bands) > 1 {
-				bands.row(m.Name, b.Priority, b.InFlight, b.Queued, unlessZero(min(i, 1)*m.Reserve))
+				bands.row(m.Name, b.Priority, b.InFlight, b.Queued)
 			}
 		}
 	}
@@ -114,7 +118,7 @@ func workerNotes(w api.Worker, now time.Time) []string {
 	if w.State == fleet.Failed && w.RetryAt.IsZero() {
 		notes = append(notes, "    It will not be tried again unasked. After a change to its settings or runtime, restart launcherd; otherwise run `launcherctl start`.")
 	} else if w.RetryAt.After(now) {
-		notes = append(notes, fmt.Sprintf("    The next try is in %s.", w.RetryAt.Sub(now).Round(time.Second)))
+		notes = append(notes, fmt.Sprintf("    The next try is in %s.", w.RetryAt.Sub(now).Truncate(time.Second)+time.Second))
 	}
 	return notes
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/textproto"
 	"os"
@@ -179,7 +180,9 @@ func (v value) secretFile(path string) (text string, ok bool) {
 		return "", false
 	}
 	text, err := readText(path)
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) {
+		v.errorf("%s cannot be read: %v; use sudo, or join the file's group", v.name(), cause(err))
+	} else if err != nil {
 		v.errorf("%s cannot be read: %v; it must be the path of a file, and a relative one starts at %s", v.name(), cause(err), v.dir)
 	}
 	return text, err == nil

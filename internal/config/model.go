@@ -3,6 +3,8 @@ package config
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"os"
 	"regexp"
 	"slices"
@@ -90,6 +92,9 @@ func (v value) modelSource() string {
 	source, local := locateModel(text, v.dir)
 	switch page := hubPage.FindStringSubmatch(text); {
 	case local:
+		if _, err := os.Stat(source); errors.Is(err, fs.ErrNotExist) {
+			v.warnf("%s is %s, which does not exist: its workers will fail unless it is there when they start", v.name(), source)
+		}
 	case page != nil:
 		v.errorf("%s is a web address: write %q", v.name(), page[1])
 	case text[0] == '-' || text[0] == '$' || strings.ContainsFunc(text, unicode.IsSpace):

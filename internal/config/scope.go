@@ -66,6 +66,23 @@ func (s scope[T]) walk(table value, prefix string, visit func(key string, v valu
 	}
 }
 
+// otherWords holds the mends for keys that people bring from other tools, by table.
+var otherWords = map[string]map[string]string{
+	"models": {
+		"tp": "did you mean tensor_parallel?", "tensor_parallel_size": "did you mean tensor_parallel?",
+		"pp": "did you mean pipeline_parallel?", "dp": "did you mean data_parallel?",
+		"gpu": "did you mean devices?", "gpus": "did you mean devices, or tensor_parallel for how many?",
+		"workers": "did you mean replicas?", "path": "did you mean model?",
+		"host": sharedAddress, "port": sharedAddress,
+	},
+	"keys": {"key": secretInFile, "secret": secretInFile, "token": secretInFile},
+}
+
+const (
+	sharedAddress = "every model is served on one address, which is listen in [gateway]"
+	secretInFile  = "put the secret in a file of its own and name that as file, or use `launcherctl key add`"
+)
+
 // refuse reports an unknown key, with the likeliest mend.
 func (s scope[T]) refuse(v value, prefix string) {
 	if v.report.full() {
@@ -78,6 +95,8 @@ func (s scope[T]) refuse(v value, prefix string) {
 
 	var mend string
 	switch {
+	case otherWords[s.table][name] != "" && prefix == "" && !v.isTable():
+		mend = otherWords[s.table][name]
 	case len(homes) > 0 && near != name && (near == "" || !v.isTable()): // [model.x] is a slip for [models.x]
 		mend = "it belongs " + strings.Join(homes, " or ")
 	case near != "":

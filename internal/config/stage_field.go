@@ -57,8 +57,10 @@ func (v value) checkField() {
 	}
 	switch s, isSampling := samplingFields[name]; {
 	case isSampling:
-		if !s.holds(v.data) {
+		if _, quoted := v.data.(string); quoted {
 			v.mustBe("%s, without quotes", s.words)
+		} else if !s.holds(v.data) {
+			v.mustBe("%s", s.words)
 		}
 	case slices.Contains(callersFields, name):
 		v.errorf("%s is the caller's to send, and a stage cannot set it: remove it", v.name())

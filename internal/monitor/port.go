@@ -1,9 +1,12 @@
 package monitor
 
 import (
+	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -16,14 +19,15 @@ const (
 )
 
 // Port returns the number of a worker's own metrics port, opening it if need
-// be: the preferred one if that is not zero and is free, or else the first that is.
-func (m *Monitor) Port(id fleet.WorkerID, preferred int) (int, error) {
+// be. A scraper that knows a port should go on finding the same worker there, so
+// it is the one that the worker had, or else the first free one that no other had.
+func (m *Monitor) Port(id fleet.WorkerID, had map[fleet.WorkerID]int) (int, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if p, ok := m.ports[id]; ok {
 		return p.number, nil
 	}
-	l, err := m.listen(preferred)
+	l, err := m.listen(had[id], slices.Collect(maps.Values(had)))
 	if err != nil {
 		return 0, fmt.Errorf("cannot open a metrics port: %w; change `metrics.host` or `metrics.first_port`", err)
 	}
@@ -37,16 +41,18 @@ func (m *Monitor) Port(id fleet.WorkerID, preferred int) (int, error) {
 	return p.number, nil
 }
 
-func (m *Monitor) listen(preferred int) (l net.Listener, err error) {
+func (m *Monitor) listen(own int, taken []int) (l net.Listener, err error) {
+	err = errors.New("every one has been another worker's")
 	try := func(port int) bool {
 		l, err = net.Listen("tcp", net.JoinHostPort(m.host, strconv.Itoa(port)))
 		return err == nil
 	}
-	if preferred != 0 && try(preferred) {
+	end := min(m.firstPort+portsTried, 1<<16)
+	if m.firstPort <= own && own < end && try(own) {
 		return l, nil
 	}
-	for port := m.firstPort; port < min(m.firstPort+portsTried, 1<<16); port++ {
-		if try(port) {
+	for port := m.firstPort; port < end; port++ {
+		if !slices.Contains(taken, port) && try(port) {
 			break
 		}
 	}

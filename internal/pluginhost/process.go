@@ -88,7 +88,7 @@ func (p *process) explain(err error) error {
 		return fmt.Errorf("cannot start (%w): check plugins.%s.command", err, p.name)
 	case theirs == nil:
 		<-p.exited
-		return fmt.Errorf("ended before it served (%s): check that plugins.%s.command is a program that calls plugins.Serve", p.ending(), p.name)
+		return fmt.Errorf("ended before it served (%s): check that plugins.%s.command is a program that calls plugins.Serve, with its right flags; the daemon's log has all that it printed", p.ending(), p.name)
 	case *theirs != ours:
 		return fmt.Errorf("speaks version %s of the protocol, and this launcherd version %s: build it against this release", *theirs, ours)
 	}

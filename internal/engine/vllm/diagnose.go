@@ -32,7 +32,7 @@ func Diagnose(log []byte, exit fleet.Exit) fleet.Diagnosis {
 	words := readLastWords(log)
 	killed := exit.Signal == int(syscall.SIGKILL)
 	killLine, childWasKilled := words.last(childKilled.MatchString)
-	if !childWasKilled {
+	if !childWasKilled && !words.served { // the last line says how far a start had got, and nothing of a later kill
 		killLine = words.best()
 	}
 

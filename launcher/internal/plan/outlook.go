@@ -12,7 +12,7 @@ func Outlook(stopped bool, workers []fleet.WorkerState) (coming bool, reason str
 	some := func(match func(fleet.WorkerState) bool) bool { return slices.ContainsFunc(workers, match) }
 	switch {
 	case stopped:
-		return false, "its operator has stopped it"
+		return false, "it is stopped until `launcherctl start`"
 	case some(func(w fleet.WorkerState) bool { return w.FailedStarts > 0 }):
 		// Retries may go on, but minutes of waiting for the same failure serve nobody.
 		return false, "it failed to start, and `launcherctl status` says why"
