@@ -41,6 +41,7 @@ type comparison struct {
 	profile   string // where perf records launcherd, if anywhere
 
 	results map[cell]figures
+	bunched int // measurements kept by lenience
 }
 
 type cell struct{ gateway, scenario string }
@@ -87,6 +88,7 @@ func (c *comparison) measure(ctx context.Context, g gateway, s scenario) (result
 		}
 		log.Printf("%s: %v", g.name, err)
 		if c.lenient {
+			c.bunched++
 			return result, nil
 		}
 	}

@@ -29,7 +29,11 @@ func (t table) String() string {
 }
 
 func (c *comparison) report() string {
-	return fmt.Sprintf("%v%v%vMedians of %d rounds of %v, with the least and the greatest. %s\n", c.costs(), c.ratios(), c.latencies(), c.rounds, c.duration, machine())
+	text := fmt.Sprintf("%v%v%vMedians of %d rounds of %v, with the least and the greatest. %s\n", c.costs(), c.ratios(), c.latencies(), c.rounds, c.duration, machine())
+	if c.bunched > 0 {
+		text += fmt.Sprintf("Events were bunched in %d of the measurements, so the figures for streams are not to be trusted.\n", c.bunched)
+	}
+	return text
 }
 
 func (c *comparison) withRole(roles ...role) []gateway {

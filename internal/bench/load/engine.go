@@ -50,17 +50,19 @@ func (e *engine) converse(conn net.Conn) {
 			return
 		}
 		status := "200 OK"
-		if req.URL.Path != chatPath {
+		switch sum, gap, ok := readPrompt(body.Bytes()); {
+		case req.URL.Path != chatPath:
 			status, page = e.page(req.URL.Path)
-		} else if sum, gap, ok := readPrompt(body.Bytes()); !ok {
+		case !ok:
 			status, page = "400 Bad Request", []byte(`{"detail":"the prompt is not a benchmark's"}`)
-		} else if gap == 0 {
+		case gap == 0:
 			page = appendReply(page[:0], sum)
 			e.generated.Add(1)
-		} else if e.stream(conn, sum, gap) == nil {
+		default:
+			if err := e.stream(conn, sum, gap); err != nil {
+				return
+			}
 			continue
-		} else {
-			return
 		}
 		out = append(append(out[:0], "HTTP/1.1 "...), status...)
 		out = strconv.AppendInt(append(out, "\r\ncontent-type: application/json\r\ncontent-length: "...), int64(len(page)), 10)
