@@ -39,7 +39,7 @@ type Model struct {
 	Queued   int          `json:"queued"`
 	Signal   fleet.Signal `json:"signal"`
 	Bands    []fleet.Band `json:"bands,omitempty"`
-	Reserve  int          `json:"reserve,omitempty"` // what all bands but the highest may have in flight together
+	Reserve  int          `json:"reserve,omitempty"` // the sequences in flight from which the lowest band waits
 	Warnings []string     `json:"warnings,omitempty"`
 	Workers  []Worker     `json:"workers"`
 }

@@ -86,7 +86,7 @@ type Usage struct {
 	Workers     map[Attempt]int // requests in flight, also on workers that have left the routes
 
 	Bands   []Band // those with requests or lately active, highest first
-	Reserve int    // lower bands are held back from this many sequences in flight; zero while one band is alone
+	Reserve int    // the lowest band is held back from this many sequences in flight; zero while one band is alone
 }
 
 // A Band is the requests of one priority.

@@ -150,16 +150,18 @@ func (q *Queue[T]) Ahead(p *Place[T]) int {
 // Outranked reports whether a band above p's is active.
 func (q *Queue[T]) Outranked(now time.Time, p *Place[T]) bool { return q.top(now) != p.account.band }
 
-// RunningBelow counts the started requests of all but the highest active band.
-func (q *Queue[T]) RunningBelow(now time.Time) (n int) {
-	top := q.top(now)
+// BusyBelow counts the bands under p's that have a request, waiting or started.
+func (q *Queue[T]) BusyBelow(p *Place[T]) (n int) {
 	for _, b := range q.bands {
-		if b != top {
-			n += b.running
+		if b.priority < p.account.band.priority && b.present > 0 {
+			n++
 		}
 	}
 	return n
 }
+
+// BandRuns reports whether p's band has a started request.
+func (p *Place[T]) BandRuns() bool { return p.account.band.running > 0 }
 
 // Lapse returns when the highest active band will cease to be, if it is idle,
 // and otherwise the zero time.

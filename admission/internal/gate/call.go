@@ -39,6 +39,7 @@ type Call struct {
 const (
 	maxCost      = 1 << 20 // keeps sums of costs from overflowing
 	outputWeight = 2       // what a generated token is charged, against one of the prompt
+	deposit      = 256     // what each place after the first is charged, until a reply tells the tokens
 )
 
 // Charge notes the tokens that the call came to. A prompt of zero leaves the estimate.
@@ -48,6 +49,9 @@ func (c *Call) Charge(prompt, completion int) { c.prompt, c.completion = prompt,
 // kept within bounds, so that no reply can buy credit or overflow an account.
 func (c *Call) tokens() int64 {
 	sane := func(n int) int64 { return int64(min(max(n, 0), math.MaxInt32)) }
+	if c.prompt == 0 && c.completion == 0 {
+		return int64(c.claim.Tokens()) + deposit*sane(c.claim.Weight-1)
+	}
 	return cmp.Or(sane(c.prompt), int64(c.claim.Tokens())) + outputWeight*sane(c.completion)
 }
 

@@ -48,7 +48,7 @@ func earlier(a, b time.Time) time.Time {
 func (g *Gate) queues() [2]*queue.Queue[*Call] { return [...]*queue.Queue[*Call]{&g.moved, &g.arrived} }
 
 // dispatch opens waiters in turn. Nobody passes the first in line, so that
-// small requests cannot starve a large one.
+// small requests cannot starve a large one under the reserve.
 func (g *Gate) dispatch(now time.Time) {
 	if !g.dispatchMoved(now) {
 		return

@@ -141,7 +141,7 @@ func (g *Gate) Usage(now time.Time) fleet.Usage {
 		Bands:       g.fair.Bands(now),
 	}
 	if len(u.Bands) > 1 && g.pool.Size() > 0 {
-		u.Reserve = g.reserve(now)
+		u.Reserve = g.reserve(now, 0)
 	}
 	return u
 }

@@ -1,6 +1,7 @@
 package gate_test
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -20,6 +21,7 @@ type job struct {
 
 	sent, first, done time.Duration // zero until they happen
 	worker            fleet.Attempt
+	refused           bool
 }
 
 func (r *rig) offer(j *job) {
@@ -28,6 +30,7 @@ func (r *rig) offer(j *job) {
 	proceed := func() {
 		if c.Refusal != nil {
 			r.refused++
+			j.refused = true
 			return
 		}
 		if j.Steered {
@@ -77,17 +80,30 @@ func (r *rig) poisson(seed uint64, perSecond float64, like fleet.Request, length
 }
 
 // ttft returns the mean and 99th percentile of the seconds from arrival to first
-// token, over the jobs that arrived after a time and had one.
-func (s stream) ttft(after time.Duration) (mean, p99 float64) {
+// token, over the jobs that arrived after a time. It runs the clock on for those
+// that have yet to get one. If any never does, both figures are infinite.
+func (r *rig) ttft(s stream, after time.Duration) (mean, p99 float64) {
 	var waits []float64
 	for _, j := range s {
-		if j.sent >= after && j.first > 0 {
-			waits = append(waits, (j.first - j.sent).Seconds())
-			mean += waits[len(waits)-1]
+		if j.sent < after {
+			continue
 		}
+		for j.first == 0 {
+			if j.refused || r.clock.Now() > j.sent+time.Hour {
+				return math.Inf(1), math.Inf(1)
+			}
+			r.clock.Run(r.clock.Now() + scrapeEvery)
+		}
+		waits = append(waits, (j.first - j.sent).Seconds())
+		mean += waits[len(waits)-1]
 	}
 	slices.Sort(waits)
 	return mean / float64(len(waits)), waits[len(waits)*99/100]
+}
+
+// admitted leaves out the jobs that have been refused.
+func (s stream) admitted() stream {
+	return slices.DeleteFunc(slices.Clone(s), func(j *job) bool { return j.refused })
 }
 
 // totals adds up the engines' counters.

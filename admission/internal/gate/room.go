@@ -1,11 +1,14 @@
 package gate
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
-// lowerShare is how much of the engines' capacity lower bands may fill while a
-// higher one is active. Going first at the gate is no help to a request that
+// keptFree is how much of the engines' capacity the lowest band must leave while
+// a higher one is active. Going first at the gate is no help to a request that
 // then finds every slot taken by a long reply.
-const lowerShare = 0.85
+const keptFree = 0.15
 
 // A result is what came of trying to open a call.
 type result int
@@ -25,18 +28,23 @@ func (g *Gate) try(now time.Time, c *Call) result {
 	window, workers := g.window.Limit(now), g.pool.Size()
 	serving, left := g.pool.Load()
 
-	// A request runs on one worker, so it can take no more than one's share. That
-	// also lets one go that is larger than the whole window.
-	weight := min(c.place.Cost, (window+workers-1)/workers)
-	held := false
+	// A request runs on one worker, so it can take no more than one's share. It
+	// needs only one place free: to wait for them all would drain the engine.
+	weight, held := min(c.place.Cost, (window+workers-1)/workers), false
 	if g.fair.Outranked(now, &c.place) {
-		reserve := g.reserve(now)
-		weight = min(weight, reserve)
-		held = serving+weight > reserve && g.fair.RunningBelow(now) > 0
+		// Here all must be free, unless its band has nothing running. It takes none
+		// beyond the reserve, which would shut the window on the higher bands.
+		free := g.reserve(now, g.fair.BusyBelow(&c.place)) - serving
+		need := weight
+		if c.claim.Moved { // others may pass it while it is held, so no more would come free
+			need = 1
+		}
+		held = need > free && c.place.BandRuns()
+		weight = max(1, min(weight, free))
 	}
 	// Requests on a draining worker take nothing from the others' window, but the operator's ceiling is on all.
 	ceiling := g.limits.MaxConcurrency
-	full := serving+weight > window || ceiling > 0 && serving+left+weight > ceiling
+	full := serving >= window || ceiling > 0 && serving+left >= ceiling
 	g.round.Limited = g.round.Limited || full
 	g.round.Reserved = g.round.Reserved || held
 	switch {
@@ -55,5 +63,8 @@ func (g *Gate) try(now time.Time, c *Call) result {
 	return opened
 }
 
-// reserve returns the load up to which lower bands are let in.
-func (g *Gate) reserve(now time.Time) int { return max(1, int(lowerShare*g.window.Capacity(now))) }
+// reserve returns the load up to which an outranked band is let in. Each busy
+// band below it halves what it must leave, so that it has a reserve against them.
+func (g *Gate) reserve(now time.Time, below int) int {
+	return max(1, int((1-math.Ldexp(keptFree, -below))*g.window.Capacity(now)))
+}

@@ -113,7 +113,7 @@ func replay(t *testing.T, rows []row, speed float64, by router) (x replayed) {
 	slices.SortFunc(jobs, func(a, b *job) int { return cmp.Compare(a.done, b.done) })
 	cut, totals := len(jobs)*95/100, r.totals()
 	x.hits, x.perSecond = float64(totals.PrefixHits)/float64(totals.PrefixQueries), float64(cut)/jobs[cut].done.Seconds()
-	x.mean, x.p99 = jobs.ttft(0)
+	x.mean, x.p99 = r.ttft(jobs, 0)
 	if speed > 0 {
 		t.Logf("%-23s hits %.1f%%, TTFT mean %.2f s, p99 %.2f s, %.2f requests/s", by.name, 100*x.hits, x.mean, x.p99, x.perSecond)
 	} else {

@@ -33,7 +33,7 @@ func (d *driver) turns(n int, open *gate.Call, waiting []*gate.Call) (tenants st
 
 // sized returns a gate with one worker that has the given slots.
 func sized(l fleet.Limits, slots int) *driver {
-	d := drive(l, 0)
+	d := drive(l, l.MaxConcurrency)
 	d.Route(d.now, fleet.Routes{Serving: []fleet.Route{worker(0, slots)}})
 	d.scrape(0, fleet.Sample{}, 0)
 	return d
@@ -175,6 +175,18 @@ func TestReserveLeavesLowerBandsOneRequest(t *testing.T) {
 	expect(t, "m/0", low[1])
 }
 
+func TestEachBandHasAReserveAgainstTheBusyBandsBelowIt(t *testing.T) {
+	d := sized(roomy, 100)
+	d.release(d.ask(fleet.Request{Priority: 9}))
+	d.release(d.ask(fleet.Request{Priority: -9})) // idle, so it lifts nobody
+	for priority, want := range []int{85, 92, 96} {
+		d.askMany(200, fleet.Request{Priority: priority})
+		if u := d.usage(); u.InFlight != want || u.Reserve != 85 {
+			t.Errorf("after priority %d: got %+v, want %d in flight", priority, u, want)
+		}
+	}
+}
+
 func TestReserveDoesNotRatchetDownOnItsOwnEffect(t *testing.T) {
 	for _, slots := range []int{100, 0} {
 		d := sized(roomy, slots)
@@ -192,24 +204,6 @@ func TestReserveDoesNotRatchetDownOnItsOwnEffect(t *testing.T) {
 			t.Errorf("with %d slots told: %d", slots, got)
 		}
 	}
-}
-
-func TestCostCountsAgainstWindowAndLoad(t *testing.T) {
-	d := drive(roomy, 10, 0, 1)
-	expect(t, "m/0", d.ask(fleet.Request{Cost: 4}))
-	expect(t, "m/1 m/1 m/1 m/1 m/0 m/1 waits", d.admitMany(7)...)
-}
-
-func TestRequestLargerThanTheWindowRunsAndIsNotPassed(t *testing.T) {
-	d := drive(roomy, 4, 0)
-	small, huge, later := d.admitMany(2), d.ask(fleet.Request{Cost: 1000}), d.ask(from("b", 1))
-	d.release(small[0])
-	expect(t, "waits waits", huge, later)
-	d.release(small[1])
-	expect(t, "m/0 waits", huge, later)
-
-	d = drive(roomy, 8, 0, 1)
-	expect(t, "m/0 m/1 waits", d.askMany(3, fleet.Request{Cost: 1000})...) // each fills only its own worker
 }
 
 // retained returns how many bytes of heap f leaves reachable from d.

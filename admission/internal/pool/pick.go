@@ -127,7 +127,7 @@ func (p *Pool) consider(now time.Time, c *Claim, w *Worker) (option, bool) {
 	if c.share(o.match.Blocks) >= hit {
 		limit += int(float64(limit)*p.limits.Headroom + 1e-9) // 100 x 0.29 is just short of 29
 	}
-	return o, w.load+c.Weight <= limit
+	return o, w.load < limit
 }
 
 func (p *Pool) match(c *Claim, w *Worker) prefix.Match {

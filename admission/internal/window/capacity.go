@@ -62,8 +62,12 @@ func (w *Window) Capacity(now time.Time) float64 {
 		slots = max(probe*c.most+float64(w.size.Workers), w.start())
 	}
 	if w.signal == fleet.SignalFresh {
-		if c.fit > 0 {
-			slots = min(slots, c.fit)
+		fit := c.fit
+		if w.limits.Detector == fleet.Utilization { // its window shuts before the caches are full
+			fit *= w.limits.KVUsage
+		}
+		if fit > 0 {
+			slots = min(slots, fit)
 		}
 		slots += c.transit
 	}
