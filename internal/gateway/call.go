@@ -36,6 +36,8 @@ type call struct {
 	resumes bool              // it needs a stored response
 
 	// What holds the request's body. It is let go once a worker has answered.
+	body    *body
+	holds   int64 // its part of Gateway.held
 	payload payload
 	out     upstream.Request
 
@@ -68,6 +70,9 @@ func (c *call) serve() error {
 	c.request = fleet.Request{ID: id, Route: c.route.path, Arrived: c.arrived}
 	if err := c.prepare(access, unique); err != nil {
 		return err
+	}
+	if c.route == cancelRoute {
+		return c.cancel()
 	}
 	if err := c.admit(); err != nil {
 		return err
@@ -159,6 +164,7 @@ func (c *call) giveUp(err error, broken, unreachable int) error {
 // fail tells the client of err, in the best way that is left.
 func (c *call) fail(err error) {
 	c.leave()
+	c.dropBody() // the client may be slow to hear
 	p := explain(err)
 	if !c.answered {
 		c.metrics.rejections.WithLabelValues(c.modelName(), p.code).Inc()

@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"encoding/json"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -19,6 +20,8 @@ type catalog struct {
 	targets map[string]target // by the name that a client asks for
 	listed  []string          // those names, less the sources
 	workers map[fleet.Attempt]fleet.Address
+
+	queueBytes int64 // that all the queues may hold
 }
 
 type model struct {
@@ -44,6 +47,7 @@ func newCatalog(models []Model, metrics *metrics) *catalog {
 	for _, given := range models {
 		m := newModel(given, metrics)
 		c.models = append(c.models, m)
+		c.queueBytes += min(m.Spec.Limits.QueueBytes, math.MaxInt64-c.queueBytes)
 		for _, route := range m.Routes.Serving {
 			c.workers[route.Attempt] = route.Address
 		}
@@ -71,10 +75,10 @@ func newModel(given Model, metrics *metrics) *model {
 	}
 	m.maxLen = cmp.Or(gjson.GetBytes(m.cards[m.Spec.Name], "max_model_len").Int(), int64(m.Spec.Flags.MaxModelLen))
 	for _, s := range m.Spec.Stages {
-		m.stages = append(m.stages, &stage{s, metrics.ofStage(m.Spec.Name, s.Name)})
+		m.stages = append(m.stages, newStage(s, metrics.ofStage(m.Spec.Name, s.Name)))
 	}
 	several := m.Spec.Replicas == fleet.Fill || m.Spec.Replicas > 1 || len(m.Routes.Serving) > 1
-	m.hashes = several && (m.Spec.Limits.Policy == fleet.CacheAware || m.Router != nil)
+	m.hashes = several && (m.Spec.Limits.Policy == fleet.CacheAware || m.Spec.Limits.Headroom > 0 || m.Router != nil)
 	m.stores = storesResponses(m.Spec)
 	return m
 }

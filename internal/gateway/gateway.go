@@ -27,6 +27,7 @@ import (
 type Options struct {
 	MaxBody     int64 // of one request, as sent and as decoded; 64 MiB
 	MaxArriving int64 // of all bodies that are still being read; 1 GiB, or 4 x MaxBody if that is more
+	MaxHeld     int64 // of all whole requests that await an answer, beyond what the queues may hold; 4 x MaxArriving
 
 	Registry *prometheus.Registry // takes the request metrics, and is served whole at /metrics
 	Log      *slog.Logger
@@ -59,6 +60,8 @@ type Gateway struct {
 	access   atomic.Pointer[access]
 	accounts sync.Map // *account by key name, also of keys that have been removed
 	intake   *intake
+	held     atomic.Int64 // bytes of whole requests
+	maxHeld  int64
 	upstream *upstream.Pool
 	metrics  *metrics
 	exporter http.Handler
@@ -68,12 +71,14 @@ type Gateway struct {
 // New returns a gateway with no models.
 func New(o Options) *Gateway {
 	maxBody := cmp.Or(o.MaxBody, 64<<20)
+	maxArriving := cmp.Or(o.MaxArriving, max(1<<30, 4*maxBody))
 	registry := cmp.Or(o.Registry, prometheus.NewRegistry())
 	if o.Dial == nil {
 		o.Dial = new(net.Dialer).DialContext
 	}
 	g := &Gateway{
-		intake:   newIntake(maxBody, cmp.Or(o.MaxArriving, max(1<<30, 4*maxBody))),
+		intake:   newIntake(maxBody, maxArriving),
+		maxHeld:  cmp.Or(o.MaxHeld, 4*maxArriving),
 		upstream: &upstream.Pool{Dial: o.Dial},
 		metrics:  newMetrics(registry),
 		exporter: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
@@ -98,6 +103,7 @@ func (g *Gateway) SetModels(models []Model) {
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := call{Gateway: g, client: newClient(w, r), r: r, arrived: time.Now()}
 	defer c.record()
+	defer c.dropBody()
 	switch err := c.serve(); {
 	case err == nil:
 		c.client.finish()

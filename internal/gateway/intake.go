@@ -13,6 +13,8 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/semaphore"
+
+	"launcherd/internal/gateway/internal/upstream"
 )
 
 const (
@@ -25,11 +27,12 @@ const (
 type intake struct {
 	maxBody  int64
 	arriving *semaphore.Weighted // bytes of buffer held by bodies that are being read
+	trusted  *semaphore.Weighted // the part of those that was set aside on a sender's word
 	decoders chan struct{}       // holds one value for each decoder at work
 }
 
 func newIntake(maxBody, maxArriving int64) *intake {
-	return &intake{maxBody, semaphore.NewWeighted(maxArriving), make(chan struct{}, maxDecoders)}
+	return &intake{maxBody, semaphore.NewWeighted(maxArriving), semaphore.NewWeighted(maxArriving / 4), make(chan struct{}, maxDecoders)}
 }
 
 // A decoder undoes one Content-Encoding.
@@ -48,7 +51,7 @@ func unzstd(r io.Reader) (io.ReadCloser, error) {
 var encodings = map[string]decoder{"": nil, "identity": nil, "gzip": gunzip, "x-gzip": gunzip, "zstd": unzstd}
 
 // receive returns the client's body, decoded.
-func (in *intake) receive(c *client) ([]byte, error) {
+func (in *intake) receive(c *client) (*body, error) {
 	encoding := strings.ToLower(strings.Join(c.r.Header["Content-Encoding"], ", "))
 	decode, ok := encodings[encoding]
 	if !ok {
@@ -58,7 +61,7 @@ func (in *intake) receive(c *client) ([]byte, error) {
 	if c.r.ContentLength > in.maxBody {
 		return nil, in.tooLarge()
 	}
-	body, err := in.readAll(c, c.r.ContentLength)
+	b, err := in.readAll(c, c.r.ContentLength)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return nil, problemf(http.StatusRequestTimeout, "slow_body",
 			"the request body stalled for %v, or came slower than %d bytes a second", readStall, minBodyRate)
@@ -67,22 +70,22 @@ func (in *intake) receive(c *client) ([]byte, error) {
 		return nil, unreadable("cannot read the request body", err)
 	}
 	if decode != nil {
-		if body, err = in.decode(decode, body); err != nil {
+		if b, err = in.decode(decode, b.bytes); err != nil {
 			return nil, unreadable("cannot decode the request body as "+encoding, err)
 		}
 	}
-	return body, nil
+	return b, nil
 }
 
 // decode works on a whole body, so that no slow sender holds a decoder's memory.
-func (in *intake) decode(decode decoder, body []byte) ([]byte, error) {
-	if !in.arriving.TryAcquire(int64(len(body))) { // it is still arriving until it is decoded
+func (in *intake) decode(decode decoder, packed []byte) (*body, error) {
+	if !in.arriving.TryAcquire(int64(cap(packed))) { // it is still arriving until it is decoded
 		return nil, tooMany()
 	}
-	defer in.arriving.Release(int64(len(body)))
+	defer in.arriving.Release(int64(cap(packed)))
 	in.decoders <- struct{}{}
 	defer func() { <-in.decoders }()
-	r, err := decode(bytes.NewReader(body))
+	r, err := decode(bytes.NewReader(packed))
 	if err != nil {
 		return nil, err
 	}
@@ -90,36 +93,70 @@ func (in *intake) decode(decode decoder, body []byte) ([]byte, error) {
 	return in.readAll(r, -1)
 }
 
-// readAll doubles its buffer as bytes come, so that a declared size, which is
-// negative if there is none, costs nothing until it is sent.
-func (in *intake) readAll(r io.Reader, declared int64) ([]byte, error) {
+// readAll makes room for a declared size at once, within a quarter of the bound.
+// Beyond that, or where the size is negative because none was declared, it doubles
+// its buffer as bytes come, so that mere declarations cannot use up the rest.
+func (in *intake) readAll(r io.Reader, declared int64) (*body, error) {
 	most := in.maxBody + 1 // the spare byte finds either the end or the excess
 	if declared >= 0 {
 		most = declared + 1
 	}
-	var body []byte
-	defer func() { in.arriving.Release(int64(cap(body))) }()
+	room := roomFor(min(firstBuffer, most))
+	if whole := roomFor(most); declared >= 0 && whole > room && in.trusted.TryAcquire(whole) {
+		defer in.trusted.Release(whole)
+		room = whole
+	}
+	if !in.arriving.TryAcquire(room) {
+		return nil, tooMany()
+	}
+	b := newBody(room)
+	defer func() { in.arriving.Release(b.room()) }()
 	for {
-		if held := int64(cap(body)); len(body) == cap(body) {
-			size := min(max(2*held, firstBuffer), most)
-			if size == most-1 {
-				size = most // rather than copy everything again for the spare byte
+		if held := b.room(); int64(len(b.bytes)) == held {
+			if room = roomFor(2 * held); room >= most-1 {
+				room = roomFor(most) // rather than copy everything again for the spare byte
 			}
-			if !in.arriving.TryAcquire(size - held) {
+			if !in.arriving.TryAcquire(room - held) {
 				return nil, tooMany()
 			}
-			body = append(make([]byte, 0, size), body...)
+			b.grow(room)
 		}
-		n, err := r.Read(body[len(body):cap(body)])
-		body = body[:len(body)+n]
+		n, err := r.Read(b.bytes[len(b.bytes):min(b.room(), most)])
+		b.bytes = b.bytes[:len(b.bytes)+n]
 		switch {
-		case int64(len(body)) == most:
+		case int64(len(b.bytes)) == most:
 			return nil, in.tooLarge()
 		case err == io.EOF:
-			return body, nil
+			return b, nil
 		case err != nil:
 			return nil, err
 		}
+	}
+}
+
+// hold counts the call's request among those that are in memory whole: in a queue,
+// or with a worker that has not answered and may yet fail. Queues have bounds of
+// their own, but a window counts only requests.
+func (c *call) hold() error {
+	c.holds = c.body.room()
+	for name, values := range c.r.Header {
+		for _, value := range values {
+			c.holds += int64(len(name) + len(value))
+		}
+	}
+	if c.held.Add(c.holds)-c.maxHeld > c.catalog.Load().queueBytes {
+		return problemf(http.StatusTooManyRequests, "uploads_full",
+			"too many large requests are waiting for an answer; try again shortly").retryAfter(time.Second)
+	}
+	return nil
+}
+
+// dropBody frees the request's body, and forgets all that points into it.
+func (c *call) dropBody() {
+	if c.body != nil {
+		c.held.Add(-c.holds)
+		c.body.free()
+		c.body, c.payload, c.out = nil, nil, upstream.Request{}
 	}
 }
 

@@ -11,6 +11,9 @@ import (
 	"launcherd/internal/gateway/internal/jsonscan"
 )
 
+// maxFields is well above the hundred or so that vLLM knows. Each takes memory while its request waits.
+const maxFields = 256
+
 // A payload is a request's fields, as the engine would read them. What is not
 // set stays as it came, byte for byte.
 type payload interface {
@@ -50,6 +53,9 @@ func parseJSON(contentType string, body []byte) (payload, error) {
 	if err != nil {
 		return nil, unreadable("cannot read the request body as JSON", err)
 	}
+	if object.Len() > maxFields {
+		return nil, problemf(http.StatusBadRequest, "invalid_body", "the request body has %d fields, and the limit is %d", object.Len(), maxFields)
+	}
 	if m := object.Get("model"); m != nil && m.Value[0] != '"' {
 		return nil, problemf(http.StatusBadRequest, "invalid_body", `"model" must be a string, not %.50s`, m.Value)
 	}
@@ -61,6 +67,9 @@ func parseForm(contentType string, body []byte) (payload, error) {
 	mediaType, params, err := mime.ParseMediaType(contentType)
 	if err != nil || mediaType != formType {
 		return nil, wrongType(formType, contentType)
+	}
+	if strings.Contains(strings.ToLower(contentType), "boundary*") { // which Go would prefer and the engine ignore
+		return nil, problemf(http.StatusBadRequest, "invalid_body", "the Content-Type has a boundary*; give a plain boundary only")
 	}
 	form, err := formscan.Parse(body, params["boundary"])
 	if err != nil {

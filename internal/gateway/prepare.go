@@ -28,16 +28,21 @@ func (c *call) prepare(a *access, engineID string) error {
 	if err := c.resume(); err != nil {
 		return err
 	}
+	if err := c.checkBackground(); err != nil {
+		return err
+	}
 	c.measure()
 	return nil
 }
 
-func (c *call) read(engineID string) error {
-	body, err := c.intake.receive(c.client)
-	if err != nil {
+func (c *call) read(engineID string) (err error) {
+	if c.body, err = c.intake.receive(c.client); err != nil {
 		return err
 	}
-	p, contentType, err := parsePayload(c.route.body, c.r, body)
+	if err := c.hold(); err != nil {
+		return err
+	}
+	p, contentType, err := parsePayload(c.route.body, c.r, c.body.bytes)
 	if err != nil {
 		return err
 	}
@@ -47,7 +52,7 @@ func (c *call) read(engineID string) error {
 	if contentType != "" {
 		header.Set("Content-Type", contentType)
 	}
-	c.payload, c.request.Bytes = p, int64(len(body))
+	c.payload, c.request.Bytes = p, int64(len(c.body.bytes))
 	c.out = upstream.Request{Method: c.r.Method, Path: c.r.URL.Path, Query: c.r.URL.RawQuery, Header: header}
 	return nil
 }
@@ -82,4 +87,5 @@ func (c *call) measure() {
 	c.request.Cost, c.request.Tokens, c.request.Streams = facts.Cost, facts.Tokens, facts.Streams
 	c.request.Steered = c.model.Router != nil && c.request.Pin.Number == 0
 	c.tally.requestBytes = c.request.Bytes - int64(facts.Media)
+	c.tally.packed = len(c.payload.Text("stream_interval")) > 0
 }

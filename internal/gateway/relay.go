@@ -68,7 +68,10 @@ func (c *call) workerHealthy() bool {
 }
 
 // commit settles on the present worker, and frees the request's body.
-func (c *call) commit() { c.answered, c.payload, c.out = true, nil, upstream.Request{} }
+func (c *call) commit() {
+	c.answered = true
+	c.dropBody()
+}
 
 func (c *call) relayHeader(reply *upstream.Reply) {
 	header := c.client.w.Header()
@@ -124,8 +127,8 @@ func (c *call) relayEvents(reply *upstream.Reply) error {
 			}
 		}
 		c.openStream(reply)
-		c.tally.event(kind, data)
-		if kind == delta && c.tally.deltas == 1 && !ended {
+		c.tally.event(c.route.dialect, kind, data)
+		if kind == delta && c.tally.deltas == 1 && c.ticket != nil {
 			c.ticket.FirstToken() // no sooner, since /v1/responses has events before the prompt is read
 		}
 		if !ended && (kind == finish || kind == fault) {

@@ -5,18 +5,42 @@ import (
 	"strings"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/gateway/internal/jsonscan"
 )
 
 // A stage is a set of body fields that a model is also served with.
 type stage struct {
 	fleet.Stage
 	metrics stageMetrics
+	forces  map[string]bool // the fields that it forces, wholly or in part
+}
+
+// wholeFields hold a schema or a choice, and two of those merged would be neither.
+var wholeFields = [...]string{"response_format", "structured_outputs", "tool_choice"}
+
+func newStage(given fleet.Stage, metrics stageMetrics) *stage {
+	s := &stage{given, metrics, map[string]bool{}}
+	_ = jsonscan.Members(s.Forced, func(name []byte, _ jsonscan.Span) { s.forces[string(name)] = true }) // it may have none
+	return s
 }
 
 func (c *call) applyStage() (err error) {
 	s := c.stage
 	if s == nil {
 		return nil
+	}
+	if s.forces["priority"] {
+		c.out.Header.Del(priorityHeader) // which the engine would prefer
+	}
+	if body, ok := c.payload.(*jsonscan.Object); ok {
+		for _, name := range wholeFields {
+			if own := body.Get(name); own != nil {
+				if !s.forces[name] {
+					defer body.Set(name, own.Value)
+				}
+				body.Set(name, []byte("null"))
+			}
+		}
 	}
 	if s.Defaults != nil {
 		err = c.payload.Merge(s.Defaults, false)

@@ -55,7 +55,7 @@ func (c *call) pinToHolder(m *model, id string) bool {
 	}
 	for _, route := range m.Routes.Serving {
 		if responseID(id[:stemSize], route.Attempt, c.key) == id {
-			c.request.Pin, c.resumes = route.Attempt, true
+			c.request.Pin, c.worker, c.resumes = route.Attempt, route, true
 			return true
 		}
 	}
@@ -74,6 +74,14 @@ func (c *call) findStored() error {
 	return noResponse()
 }
 
+// cancel goes to the response's worker with no ticket, or it would wait behind the load that it relieves.
+func (c *call) cancel() error {
+	if _, known := c.model.Gate.Usage().Workers[c.worker.Attempt]; !known {
+		return noResponse()
+	}
+	return c.relay()
+}
+
 // resume sends a request to the worker that holds the response that it continues.
 func (c *call) resume() error {
 	if c.route.dialect != responses || c.route.stored {
@@ -83,6 +91,18 @@ func (c *call) resume() error {
 		return noResponse()
 	}
 	return nil
+}
+
+// checkBackground keeps from ordinary keys a way past every limit: such a response
+// runs on after its request has been answered. The engine takes many spellings of true.
+func (c *call) checkBackground() error {
+	if !c.model.stores || c.route.dialect != responses || c.route.stored || c.key.MayRaisePriority {
+		return nil
+	}
+	if asked := string(c.payload.Text("background")); asked == "" || asked == "false" {
+		return nil
+	}
+	return forbidden(`the key %q may not start a background response, which no limit applies to; leave out "background", or add "priority" to the key's allow list`, c.key.Name)
 }
 
 // refused words the gate's refusal for a call that needs a stored response.

@@ -2,10 +2,11 @@ package gateway
 
 import (
 	"bytes"
-
-	"github.com/tidwall/gjson"
+	"cmp"
+	"strconv"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/gateway/internal/jsonscan"
 )
 
 const usageSpan = 1024 // the counts in a usage object lie this near to its key
@@ -14,6 +15,8 @@ const usageSpan = 1024 // the counts in a usage object lie this near to its key
 type tally struct {
 	requestBytes, replyBytes int64 // the former less inline media
 	events, deltas           int
+	packed                   bool  // the request asks for several tokens in each event
+	guessed                  int64 // tokens in the deltas
 	prompt, completion       int64 // as the engine reported them; zero if it has not
 }
 
@@ -23,45 +26,74 @@ type count struct {
 	reported bool
 }
 
-func (t *tally) event(kind eventKind, data []byte) {
+func (t *tally) event(d dialect, kind eventKind, data []byte) {
 	if kind == comment {
 		return
 	}
 	t.events++
 	if kind == delta {
 		t.deltas++
+		t.guessed += t.tokensIn(data)
 	}
-	t.findUsage(data)
+	if d != responses || kind == finish { // its earlier events echo the request, where a caller could plant a usage
+		t.findUsage(data)
+	}
 }
 
-// findUsage reads any usage object in a piece of JSON, which may begin and end
-// anywhere. The last one counts. Generated text cannot pose as one, because its
-// quotes are escaped.
+// tokensIn estimates the tokens of a delta. In every dialect its text follows
+// "delta" or "text", and little but log probabilities follows that.
+func (t *tally) tokensIn(data []byte) int64 {
+	if !t.packed {
+		return 1
+	}
+	_, text, found := bytes.Cut(data, []byte(`"delta":`))
+	if !found {
+		_, text, _ = bytes.Cut(data, []byte(`"text":`))
+	}
+	text, _, _ = bytes.Cut(bytes.TrimPrefix(text, []byte(`{"content":`)), []byte(`"logprobs":`))
+	return max(1, int64(len(text))/fleet.BytesPerToken)
+}
+
+// findUsage reads any usage in a piece of JSON, which may begin and end anywhere.
+// The last one counts. Generated text cannot pose as one, because its quotes are escaped.
 func (t *tally) findUsage(text []byte) {
 	for {
-		_, after, found := bytes.Cut(text, []byte(`"usage":`))
-		if !found {
+		// A search is quickest for a rare first byte, which a quote is not.
+		at := bytes.Index(text, []byte(`usage":`))
+		if at < 0 {
 			return
 		}
-		text = bytes.TrimLeft(after, " ")
-		if !bytes.HasPrefix(text, []byte("{")) {
-			continue
-		}
-		usage := gjson.ParseBytes(text[:min(len(text), usageSpan)])
-		// Each dialect has its own names, and Anthropic's counts cached input apart.
-		if n := sum(usage, "prompt_tokens", "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"); n > 0 {
-			t.prompt = n
-		}
-		if n := sum(usage, "completion_tokens", "output_tokens"); n > 0 {
-			t.completion = n
+		isKey := at > 0 && text[at-1] == '"'
+		switch text = bytes.TrimLeft(text[at+len(`usage":`):], " "); {
+		case isKey && bytes.HasPrefix(text, []byte("null")):
+			t.prompt, t.completion = 0, 0
+		case isKey && bytes.HasPrefix(text, []byte("{")):
+			t.readUsage(text[:min(len(text), usageSpan)])
 		}
 	}
 }
 
-func sum(object gjson.Result, keys ...string) (n int64) {
-	for _, key := range keys {
-		n += object.Get(key).Int()
+// readUsage reads the object that text begins with, as far as it goes. Each
+// dialect has its own names, and Anthropic's counts cached input apart.
+func (t *tally) readUsage(text []byte) {
+	var prompt, completion int64
+	jsonscan.Leading(text, func(key, value []byte) {
+		switch string(key) {
+		case "prompt_tokens", "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens":
+			prompt += number(value)
+		case "completion_tokens", "output_tokens":
+			completion += number(value)
+		}
+	})
+	t.prompt, t.completion = cmp.Or(prompt, t.prompt), cmp.Or(completion, t.completion)
+}
+
+// number reads a count, and takes anything else for zero.
+func number(value []byte) int64 {
+	if value[0] < '0' || value[0] > '9' {
+		return 0
 	}
+	n, _ := strconv.ParseInt(string(value), 10, 32)
 	return n
 }
 
@@ -78,7 +110,7 @@ func (t *tally) tokens(r *route, maxLen int64) (prompt, completion count) {
 		}
 	}
 	if !completion.reported && r.work == generates {
-		completion.tokens = int64(t.deltas) + t.replyBytes/fleet.BytesPerToken // a reply has only one of the two
+		completion.tokens = t.guessed + t.replyBytes/fleet.BytesPerToken // a reply has only one of the two
 	}
 	return prompt, completion
 }

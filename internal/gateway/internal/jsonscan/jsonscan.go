@@ -28,6 +28,21 @@ func Members(text []byte, visit func(key []byte, value Span)) error {
 	return s.members(visit)
 }
 
+// Leading calls visit with the members of the object that text begins with, until
+// that ends, is cut short or goes wrong. Keys are not decoded.
+func Leading(text []byte, visit func(key, value []byte)) {
+	s := scanner{text: text}
+	for more := s.take('{'); more; more = s.take(',') {
+		key, err := s.key()
+		s.skipSpace()
+		start := s.at
+		if err != nil || s.value() != nil || s.at == len(text) {
+			return
+		}
+		visit(key[1:len(key)-1], text[start:s.at])
+	}
+}
+
 // Elements yields the place of each element of an array that has been checked.
 // It yields nothing for another value.
 func Elements(array []byte) iter.Seq[Span] {

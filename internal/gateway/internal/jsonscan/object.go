@@ -62,6 +62,9 @@ func Parse(text []byte) (*Object, error) {
 	return o, nil
 }
 
+// Len returns the number of members, duplicates included.
+func (o *Object) Len() int { return len(o.members) }
+
 // All yields the members, duplicates included.
 func (o *Object) All() iter.Seq[Member] {
 	return func(yield func(Member) bool) {

@@ -3,7 +3,6 @@ package jsonscan
 import (
 	"encoding/binary"
 	"math/bits"
-	"strings"
 )
 
 func (s *scanner) scalar() error {
@@ -73,14 +72,14 @@ func (s *scanner) string() error {
 
 // escape passes over what follows a backslash.
 func (s *scanner) escape() bool {
-	switch s.peek() {
-	case '"', '\\', '/', 'b', 'f', 'n', 'r', 't':
+	switch c := s.peek(); {
+	case short[c]:
 		s.at++
 		return true
-	case 'u':
+	case c == 'u':
 		s.at++
 		for range 4 {
-			if strings.IndexByte("0123456789abcdefABCDEF", s.peek()) < 0 {
+			if c := s.peek(); !isDigit(c) && (c|0x20 < 'a' || c|0x20 > 'f') {
 				return false
 			}
 			s.at++
@@ -90,21 +89,40 @@ func (s *scanner) escape() bool {
 	return false
 }
 
-// skipPlain returns the place of the first quote, backslash or control
-// character from at onwards. Nearly all of a prompt passes through here, so it
-// tests eight bytes at a time: a subtraction sets the high bit of each byte that
-// was too small for it, and a borrow can only disturb the bytes after that one.
+// short holds the bytes that make a whole escape after a backslash.
+var short = [256]bool{'"': true, '\\': true, '/': true, 'b': true, 'f': true, 'n': true, 'r': true, 't': true}
+
+// skipPlain passes over plain text and short escapes, as far as a quote, a
+// backslash or a control character. Nearly all of a prompt passes through here, so
+// it tests sixteen bytes at a time.
 func skipPlain(text []byte, at int) int {
-	const each = 0x0101010101010101
-	for ; at+8 <= len(text); at += 8 {
-		w := binary.LittleEndian.Uint64(text[at:])
-		quote, backslash, control := (w^each*'"')-each, (w^each*'\\')-each, w-each*' '
-		if found := (quote | backslash | control) &^ w & (each * 0x80); found != 0 {
-			return at + bits.TrailingZeros64(found)/8
+	for at+16 < len(text) {
+		window := (*[17]byte)(text[at : at+17])
+		low, high := special(binary.LittleEndian.Uint64(window[:])), special(binary.LittleEndian.Uint64(window[8:]))
+		if low|high == 0 {
+			at += 16
+			continue
 		}
+		first := 8 + bits.TrailingZeros64(high)/8
+		if low != 0 {
+			first = bits.TrailingZeros64(low) / 8
+		}
+		if window[first&15] != '\\' || !short[window[first&15+1]] {
+			return at + first
+		}
+		at += first + 2
 	}
 	for at < len(text) && text[at] != '"' && text[at] != '\\' && text[at] >= ' ' {
 		at++
 	}
 	return at
+}
+
+// special sets the high bit of the first quote, backslash or control character of
+// eight bytes, and of none before it. A subtraction sets that bit in each byte that
+// was too small, and a borrow disturbs only later bytes. Flipping the bit of 2 swaps
+// quote and space, which puts the quote next to the control characters.
+func special(w uint64) uint64 {
+	const each = 0x0101010101010101
+	return (((w ^ each*2) - each*0x21) | ((w ^ each*'\\') - each)) &^ w & (each * 0x80)
 }
