@@ -49,7 +49,7 @@ func (r *rig) holdStreams(n int) (pass func()) {
 	routes := routesTo(&worker{address: addressOf(engine)})
 	routes.Serving[0].Slots = n
 	r.limits.MaxConcurrency = n
-	r.add(fleet.Model{Name: "m"}, routes)
+	gate := r.add(fleet.Model{Name: "m"}, routes)
 
 	file, err := engine.File()
 	must(r.t, err)
@@ -65,7 +65,7 @@ func (r *rig) holdStreams(n int) (pass func()) {
 	r.t.Cleanup(func() {
 		in.Close()
 		must(r.t, cmd.Wait())
-		r.reaches(`in_flight{model="m"}`, 0)
+		equal(r.t, "all streams end", eventually(func() bool { return gate.Usage().InFlight == 0 }), true)
 	})
 	await := func() {
 		_, err := out.Read(make([]byte, 1))
