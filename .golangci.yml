@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [real, long]
+  build-tags: [real]
   allow-serial-runners: true
 linters:
   default: standard

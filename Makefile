@@ -19,7 +19,7 @@ export VLLM_NO_USAGE_STATS := 1
 RELEASE := $(patsubst v%,%,$(shell git describe --tags --match 'v*' --dirty 2>/dev/null))
 LDFLAGS := $(if $(RELEASE),-X launcherd/internal/version.Number=$(RELEASE))
 
-.PHONY: build install uninstall run demo test lint test-real test-long bench bench-real runtime clean
+.PHONY: build install uninstall run demo test test-race lint test-real test-long bench bench-real runtime clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -40,12 +40,17 @@ runtime: build
 demo: build
 	scripts/demo.sh
 
+# The end-to-end tests mostly wait, and the test cache cannot see the programs that they build.
 test:
-	go test -race -count 1 -parallel 8 ./...
+	go test -count 1 -parallel 8 ./...
+
+# The longer simulations and the counts of memory skip themselves here.
+test-race:
+	go test -race -count 1 -parallel 4 -timeout 30m ./...
 
 lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
 	@command -v shellcheck >/dev/null || scripts/apt-install.sh shellcheck
-	go vet -tags real,long ./...
+	go vet -tags real ./...
 	$(GOLANGCI_LINT) run
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINT)/bin/ruff check --no-cache
@@ -57,7 +62,7 @@ test-real: runtime $(PYTHON_CLIENT)/bin/openai-installed
 		go test -tags real -count 1 -p 1 -timeout 45m -v -run 'Real|VLLMKeeps' ./e2e ./internal/sim/server
 
 test-long:
-	go test -tags long -count 1 -p 1 -timeout 2h -v -run Long ./...
+	go test -race -count 10 -parallel 8 -timeout 2h ./e2e
 	scripts/fuzz.sh
 
 # These two rewrite the figures of docs/performance.md. With BENCH, as in
