@@ -35,6 +35,8 @@ type call struct {
 	worker  fleet.Route       // that the ticket is for
 	resumes bool              // it needs a stored response
 
+	broken, unreachable int // workers that have failed it, in either way
+
 	// What holds the request's body. It is let go once a worker has answered.
 	body    *body
 	holds   int64 // its part of Gateway.held
@@ -46,7 +48,27 @@ type call struct {
 	tally    tally
 }
 
+// serve, and all that lies between it and a write to the client, keeps a small frame
+// by leaving the rest to functions that return. That way an open stream's stack,
+// most of which is net/http's, stays within 8 kB where it would take 16.
 func (c *call) serve() error {
+	if err := c.open(); err != nil {
+		return err
+	}
+	switch {
+	case c.route.own != nil:
+		return c.route.own(c)
+	case c.route == cancelRoute:
+		return c.cancel()
+	}
+	if err := c.admit(); err != nil {
+		return err
+	}
+	return c.forward()
+}
+
+// open finds the call's route and key, and prepares a request that is for a worker.
+func (c *call) open() error {
 	given := c.r.Header.Get(requestIDHeader)
 	id, unique := requestIDs(given)
 	c.client.w.Header().Set(requestIDHeader, cmp.Or(given, id))
@@ -58,26 +80,14 @@ func (c *call) serve() error {
 	if c.key, err = access.identify(c.r.Header, c.route); err != nil {
 		return err
 	}
-	if unrouted != nil {
+	if unrouted != nil || c.route.own != nil {
 		return unrouted
-	}
-	if c.route.own != nil {
-		return c.route.own(c)
 	}
 	if err := c.enter(); err != nil {
 		return err
 	}
 	c.request = fleet.Request{ID: id, Route: c.route.path, Arrived: c.arrived}
-	if err := c.prepare(access, unique); err != nil {
-		return err
-	}
-	if c.route == cancelRoute {
-		return c.cancel()
-	}
-	if err := c.admit(); err != nil {
-		return err
-	}
-	return c.forward()
+	return c.prepare(access, unique)
 }
 
 func (c *call) admit() (err error) {
@@ -104,57 +114,63 @@ func (c *call) release(outcome admission.Outcome) {
 	c.leave()
 }
 
-// forward tries workers until one answers. A request may be what killed the
-// worker that had it, so it is risked on one more and no further.
+// forward tries workers until one answers.
 func (c *call) forward() error {
 	defer c.release(admission.Abandoned) // unless it has a better outcome by then
-	var broken, unreachable int
 	for {
 		if err := c.steer(); err != nil {
 			return err
 		}
-		c.worker = c.ticket.Route()
 		err := c.relay()
 		if err == nil || c.client.gone() {
 			return err
 		}
-		worker := c.worker.Attempt
-		c.log.Warn("worker failed a request", "request", c.request.ID, "worker", worker.Worker, "attempt", worker.Number, "answered", c.answered, "error", err)
-
-		outcome := admission.Broken
-		if errors.Is(err, upstream.ErrUnreachable) {
-			outcome = admission.Unreachable
-			unreachable++
-		} else {
-			broken++
-		}
-		if err := c.giveUp(err, broken, unreachable); err != nil {
-			c.release(outcome)
+		if err := c.move(err); err != nil {
 			return err
 		}
-		stop := c.keepAlive(nil)
-		next, err := c.ticket.Move(c.r.Context(), outcome)
-		stop()
-		if err != nil {
-			return c.refused(err)
-		}
-		c.ticket = next
-		c.model.metrics.moves.Inc()
 	}
 }
 
+// move gets the call a ticket for another worker, after its own has failed. A request
+// may be what killed the worker that had it, so it is risked on one more and no further.
+func (c *call) move(failure error) error {
+	worker := c.worker.Attempt
+	c.log.Warn("worker failed a request", "request", c.request.ID, "worker", worker.Worker, "attempt", worker.Number, "answered", c.answered, "error", failure)
+
+	outcome := admission.Broken
+	if errors.Is(failure, upstream.ErrUnreachable) {
+		outcome = admission.Unreachable
+		c.unreachable++
+	} else {
+		c.broken++
+	}
+	if err := c.giveUp(failure); err != nil {
+		c.release(outcome)
+		return err
+	}
+	stop := c.keepAlive(nil)
+	next, err := c.ticket.Move(c.r.Context(), outcome)
+	stop()
+	if err != nil {
+		return c.refused(err)
+	}
+	c.ticket = next
+	c.model.metrics.moves.Inc()
+	return nil
+}
+
 // giveUp returns the error to end the call in, or nil if it may move.
-func (c *call) giveUp(err error, broken, unreachable int) error {
+func (c *call) giveUp(err error) error {
 	switch {
 	case c.answered:
 		c.model.metrics.broken.Inc()
 		return err
-	case broken > 1:
+	case c.broken > 1:
 		// The official clients obey this header, and would otherwise retry on two more workers.
 		return problemf(http.StatusBadGateway, "worker_failed",
 			"two workers of %q failed before answering this request, which may be what stops them; see launcherctl events",
 			c.model.Spec.Name).with("X-Should-Retry", "false")
-	case unreachable == maxUnreachable:
+	case c.unreachable == maxUnreachable:
 		return problemf(http.StatusServiceUnavailable, "unreachable",
 			"cannot connect to any worker of %q; try again shortly", c.model.Spec.Name).retryAfter(time.Second)
 	}

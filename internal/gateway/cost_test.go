@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -28,6 +30,19 @@ func TestRelayingAnEventAllocatesNothing(t *testing.T) {
 		if got := testing.AllocsPerRun(500, func() { must(t, ends.pass()) }); got > most {
 			t.Errorf("%v allocations for an event of %d bytes", got, len(event))
 		}
+	}
+}
+
+func TestOpenStreamTakesUnder36Kilobytes(t *testing.T) {
+	const streams = 400
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("the race detector makes every frame larger")
+	}
+	r := onSockets(t).asDaemon()
+	before := heapAndStacks()
+	r.holdStreams(streams)()
+	if each := (heapAndStacks() - before) / streams; each > 36_000 {
+		t.Errorf("an open stream takes %d bytes; if that is 8 kB too many, its stack has doubled", each)
 	}
 }
 

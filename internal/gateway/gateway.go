@@ -101,7 +101,7 @@ func (g *Gateway) SetModels(models []Model) {
 }
 
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := call{Gateway: g, client: newClient(w, r), r: r, arrived: time.Now()}
+	c := &call{Gateway: g, client: newClient(w, r), r: r, arrived: time.Now()}
 	defer c.record()
 	defer c.dropBody()
 	switch err := c.serve(); {

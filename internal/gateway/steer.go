@@ -10,9 +10,10 @@ import (
 	"launcherd/internal/gateway/internal/jsonscan"
 )
 
-// steer lets the model's router choose the ticket's worker, or refuse the call.
+// steer settles the ticket's worker. The model's router may choose another, or refuse the call.
 func (c *call) steer() error {
 	if !c.request.Steered {
+		c.worker = c.ticket.Route()
 		return nil
 	}
 	var answer fleet.Answer
@@ -21,6 +22,7 @@ func (c *call) steer() error {
 	}
 	if answer.Status == 0 {
 		c.ticket.Steer(answer.Worker)
+		c.worker = c.ticket.Route()
 		return nil
 	}
 	p := problemf(answer.Status, "plugin_refused", "%.1000s", cmp.Or(answer.Message, "the routing plugin refused this request"))
