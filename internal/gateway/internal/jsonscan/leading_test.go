@@ -3,6 +3,7 @@ package jsonscan_test
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 
 	"launcherd/internal/gateway/internal/jsonscan"
@@ -10,9 +11,9 @@ import (
 
 func TestEveryEscapeIsJudgedRightlyAtEveryPlaceInALongString(t *testing.T) {
 	for c := range 256 {
-		for at := range 40 {
+		for at := range 70 {
 			for _, planted := range [][]byte{{byte(c)}, {'\\', byte(c)}, {'\\', 'n', byte(c)}, {'\\', 'u', '0', 'a', 'F', byte(c)}} {
-				text := []byte(`{"a":" !#]é !#]é !#]é !#]é !#]é !#]é !#]é !#]é"}`)
+				text := []byte(`{"a":"` + strings.Repeat(" !#]é", 24) + `"}`)
 				copy(text[6+at:], planted)
 				if _, err := members(text); (err == nil) != json.Valid(text) {
 					t.Errorf("%q: %v", text, err)

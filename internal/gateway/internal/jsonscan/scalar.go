@@ -79,7 +79,7 @@ func (s *scanner) escape() bool {
 	case c == 'u':
 		s.at++
 		for range 4 {
-			if c := s.peek(); !isDigit(c) && (c|0x20 < 'a' || c|0x20 > 'f') {
+			if !isHex(s.peek()) {
 				return false
 			}
 			s.at++
@@ -92,25 +92,23 @@ func (s *scanner) escape() bool {
 // short holds the bytes that make a whole escape after a backslash.
 var short = [256]bool{'"': true, '\\': true, '/': true, 'b': true, 'f': true, 'n': true, 'r': true, 't': true}
 
-// skipPlain passes over plain text and short escapes, as far as a quote, a
+func isHex(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'f' }
+
+// skipPlain passes over plain text and most good escapes, as far as a quote, a
 // backslash or a control character. Nearly all of a prompt passes through here, so
-// it tests sixteen bytes at a time.
+// it takes 64 bytes at a time, and looks on to the end of an escape that begins there.
 func skipPlain(text []byte, at int) int {
-	for at+16 < len(text) {
-		window := (*[17]byte)(text[at : at+17])
-		low, high := special(binary.LittleEndian.Uint64(window[:])), special(binary.LittleEndian.Uint64(window[8:]))
-		if low|high == 0 {
-			at += 16
-			continue
+	const window = 64 + len(`u0000`)
+	for at+window <= len(text) {
+		block, next := (*[window]byte)(text[at:]), at+64
+		for found := specials((*[64]byte)(block[:])); found != 0; {
+			i := bits.TrailingZeros64(found) & 63
+			if e := block[i : i+6]; e[0] != '\\' || !short[e[1]] && (e[1] != 'u' || !isHex(e[2]) || !isHex(e[3]) || !isHex(e[4]) || !isHex(e[5])) {
+				return at + i
+			}
+			found, next = found&^(3<<i), max(next, at+i+2) // what is escaped may be special itself
 		}
-		first := 8 + bits.TrailingZeros64(high)/8
-		if low != 0 {
-			first = bits.TrailingZeros64(low) / 8
-		}
-		if window[first&15] != '\\' || !short[window[first&15+1]] {
-			return at + first
-		}
-		at += first + 2
+		at = next
 	}
 	for at < len(text) && text[at] != '"' && text[at] != '\\' && text[at] >= ' ' {
 		at++
@@ -118,11 +116,16 @@ func skipPlain(text []byte, at int) int {
 	return at
 }
 
-// special sets the high bit of the first quote, backslash or control character of
-// eight bytes, and of none before it. A subtraction sets that bit in each byte that
-// was too small, and a borrow disturbs only later bytes. Flipping the bit of 2 swaps
-// quote and space, which puts the quote next to the control characters.
-func special(w uint64) uint64 {
-	const each = 0x0101010101010101
-	return (((w ^ each*2) - each*0x21) | ((w ^ each*'\\') - each)) &^ w & (each * 0x80)
+// portableSpecials returns a bit for each quote, backslash and control character.
+// Flipping the bit of 2 swaps quote and space, which puts the quote next to the
+// control characters. Each sum then sets the high bit of the bytes that pass its test.
+func portableSpecials(block *[64]byte) (found uint64) {
+	const each, gather = 0x0101010101010101, 0x0102040810204080
+	for at := 0; at < len(block); at += 8 {
+		w := binary.LittleEndian.Uint64(block[at:])
+		low := w & (each * 0x7f)
+		plain := ((low^each*2)+each*(0x7f-' '))&((low^each*'\\')+each*0x7f) | w
+		found |= (^plain >> 7 & each * gather >> 56) << at
+	}
+	return found
 }

@@ -119,6 +119,41 @@ func (t *transfer) send(fd uintptr) bool {
 	return t.errno != syscall.EAGAIN
 }
 
+// WriteAll writes pieces in turn. A wrapped connection takes as much as it has room for in one call.
+func WriteAll(c net.Conn, pieces [][]byte) (sent int, err error) {
+	if w, ok := c.(*conn); ok {
+		sent = w.offer(pieces)
+	}
+	skip := sent
+	for _, piece := range pieces {
+		if skip < len(piece) {
+			n, err := c.Write(piece[skip:])
+			if sent += n; err != nil {
+				return sent, err
+			}
+		}
+		skip = max(0, skip-len(piece))
+	}
+	return sent, nil
+}
+
+// offer writes what it can without waiting. It leaves any failure for the next write to meet.
+func (c *conn) offer(pieces [][]byte) (sent int) {
+	vector := make([]syscall.Iovec, len(pieces))
+	for i, piece := range pieces {
+		vector[i].Base = unsafe.SliceData(piece)
+		vector[i].SetLen(len(piece))
+	}
+	_ = c.raw.Write(func(fd uintptr) bool {
+		n, _, errno := syscall.RawSyscall(syscall.SYS_WRITEV, fd, uintptr(unsafe.Pointer(unsafe.SliceData(vector))), uintptr(len(vector)))
+		if errno == 0 {
+			sent = int(n)
+		}
+		return true
+	})
+	return sent
+}
+
 // Spoiled reports whether the peer of a wrapped connection has closed it or sent
 // something unread. It does not wait.
 func Spoiled(c net.Conn) bool {

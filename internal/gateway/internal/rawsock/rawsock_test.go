@@ -35,7 +35,10 @@ func TestMoreThanTheKernelHoldsPassesBothWaysAtOnce(t *testing.T) {
 	want := make([]byte, 4<<20)
 	rand.Read(want)
 	go func() { _, _ = io.Copy(plain, plain); plain.Close() }()
-	go func() { _, _ = wrapped.Write(want); _ = wrapped.(interface{ CloseWrite() error }).CloseWrite() }()
+	go func() {
+		_, _ = rawsock.WriteAll(wrapped, [][]byte{want[:10], nil, want[10 : 2<<20], want[2<<20:]})
+		_ = wrapped.(interface{ CloseWrite() error }).CloseWrite()
+	}()
 	if got, err := io.ReadAll(wrapped); err != nil || !bytes.Equal(got, want) {
 		t.Errorf("got %d bytes, %v", len(got), err)
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/gateway/internal/rawsock"
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 var (
 	errLongHead = fmt.Errorf("its reply's headers are over %d bytes", maxHead)
 
-	writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 16<<10) }}
+	heads = sync.Pool{New: func() any { return new([4 << 10]byte) }}
 )
 
 // A Request is written as it is, so its parts must be fit for the wire, as are
@@ -93,17 +94,11 @@ func (c *conn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *conn) Write(p []byte) (int, error) {
-	n, err := c.socket.Write(p)
-	c.told = c.told || n > 0
-	return n, err
-}
-
 func (c *conn) close() { c.socket.Close() }
 
 // exchange sends a request and reads the head of its reply. On failure it closes the connection.
 func (c *conn) exchange(ctx context.Context, r *Request) (*Reply, error) {
-	c.told, c.heard = false, false
+	c.heard = false
 	detach := context.AfterFunc(ctx, c.close)
 	unsent := c.write(r)
 	head, err := c.readHead() //nolint:bodyclose // closing the body would wait for the rest of it
@@ -120,15 +115,11 @@ func (c *conn) exchange(ctx context.Context, r *Request) (*Reply, error) {
 }
 
 func (c *conn) write(r *Request) error {
-	w := writers.Get().(*bufio.Writer)
-	defer writers.Put(w)
-	w.Reset(c)
-	defer w.Reset(nil)
-	_, _ = w.Write(r.appendHead(w.AvailableBuffer())) // a failure is kept for Flush
-	for _, piece := range r.Body {
-		_, _ = w.Write(piece)
-	}
-	return w.Flush()
+	head := heads.Get().(*[4 << 10]byte)
+	defer heads.Put(head)
+	n, err := rawsock.WriteAll(c.socket, append([][]byte{r.appendHead(head[:0])}, r.Body...))
+	c.told = n > 0
+	return err
 }
 
 func (r *Request) appendHead(b []byte) []byte {
