@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net"
 	"net/http"
@@ -21,7 +20,7 @@ import (
 const (
 	maxHead = 1 << 20
 
-	// readBuffer holds a usual head or event. It is small because every open stream
+	// readBuffer holds a usual head and a short body. It is small because every open stream
 	// has one, and larger reads pass it by.
 	readBuffer = 1 << 10
 )
@@ -38,33 +37,6 @@ type Request struct {
 	Method, Path, Query string
 	Header              http.Header // without Host or the body's framing
 	Body                [][]byte
-}
-
-// A Reply is a worker's answer, and reads as its body. It must be closed, once.
-type Reply struct {
-	Status int
-	Header http.Header
-
-	conn     *conn
-	body     io.Reader
-	ended    bool        // the body has been read to its end
-	reusable bool        // after which the connection can take another request
-	detach   func() bool // from the context; false if that has closed the connection
-}
-
-func (r *Reply) Read(p []byte) (int, error) {
-	n, err := r.body.Read(p)
-	r.ended = err == io.EOF
-	return n, err
-}
-
-// Close keeps the connection if the reply was read whole. Otherwise it hangs up, which stops the engine's work.
-func (r *Reply) Close() {
-	if c := r.conn; r.detach() && r.ended && r.reusable && c.reader.Buffered() == 0 {
-		c.pool.put(c)
-	} else {
-		c.close()
-	}
 }
 
 // A conn is a connection to a worker. Apart from close, it belongs to one request at a time.
@@ -108,10 +80,7 @@ func (c *conn) exchange(ctx context.Context, r *Request) (*Reply, error) {
 		return nil, errors.Join(ctx.Err(), unsent, err)
 	}
 	// A worker may refuse a request and hang up without reading all of it. That is still its answer.
-	return &Reply{
-		Status: head.StatusCode, Header: head.Header,
-		conn: c, body: head.Body, ended: head.Body == http.NoBody, reusable: unsent == nil && !head.Close, detach: detach,
-	}, nil
+	return newReply(c, head, unsent == nil, detach), nil
 }
 
 func (c *conn) write(r *Request) error {

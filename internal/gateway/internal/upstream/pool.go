@@ -2,7 +2,7 @@
 //
 // A request is written and its reply read by the caller's own goroutine, where
 // http.Transport has two more for each connection and a hand-off for each
-// message. Replies are still parsed by net/http.
+// message. A reply's head is still parsed by net/http.
 package upstream
 
 import (

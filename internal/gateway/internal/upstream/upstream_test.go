@@ -7,9 +7,11 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httputil"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/iotest"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -41,7 +43,10 @@ func (s *script) pool() *upstream.Pool {
 	return &upstream.Pool{Dial: func(context.Context, string, string) (net.Conn, error) { s.dials++; return s, nil }}
 }
 
-const whole = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
+const (
+	whole   = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
+	chunked = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+)
 
 func TestConnectionIsReusedOnlyAfterAWholeExchange(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -51,9 +56,10 @@ func TestConnectionIsReusedOnlyAfterAWholeExchange(t *testing.T) {
 	}{
 		"whole":         {script{answer: whole}, 9, 1},
 		"after 100":     {script{answer: "HTTP/1.1 100 Continue\r\n\r\n" + whole}, 9, 1},
-		"chunked":       {script{answer: "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"}, 9, 1},
+		"chunked":       {script{answer: chunked + "2\r\n{}\r\n0\r\n\r\n"}, 9, 1},
 		"half read":     {script{answer: whole}, 1, 2},
 		"more follows":  {script{answer: whole + whole}, 9, 2},
+		"more chunks":   {script{answer: chunked + "2\r\n{}\r\n0\r\n\r\nx"}, 9, 2},
 		"told to close": {script{answer: strings.Replace(whole, "OK", "OK\r\nConnection: close", 1)}, 9, 2},
 		"early answer":  {script{answer: whole, deaf: true}, 9, 2},
 	} {
@@ -79,6 +85,38 @@ func TestRepliesHeadersAreLimited(t *testing.T) {
 	if _, err := s.pool().Send(t.Context(), fleet.Address{}, &upstream.Request{}); err == nil {
 		t.Error("1.2 MB of headers were taken")
 	}
+}
+
+func FuzzChunksAgreeWithNetHTTP(f *testing.F) {
+	for _, seed := range []string{
+		"2\r\n{}\r\nA;x=y\r\n0123456789\r\n0\r\nX: y\r\n\r\n", "0\r\n\r\n", "0\r\n", "2\r\n{", "1\r\n{}\r\n0\r\n\r\n", "1\na\r\n0\r\n\r\n", "\r\n\r\n",
+		"g\r\n", "ffffffffffffffff\r\nx", "10000000000000000\r\n\r\n", "7d0\r\n" + strings.Repeat("x", 2000) + "\r\n0\r\n\r\n",
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, framed string) {
+		read := func(pace func(io.Reader) io.Reader) ([]byte, error) {
+			s := script{answer: chunked + framed}
+			reply, err := s.pool().Send(t.Context(), fleet.Address{}, &upstream.Request{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			return io.ReadAll(pace(reply))
+		}
+		rest := bufio.NewReader(strings.NewReader(framed))
+		want, invalid := io.ReadAll(httputil.NewChunkedReader(rest))
+		after, _ := io.ReadAll(rest)
+		plainlyWhole := invalid == nil && bytes.HasPrefix(after, []byte("\r\n")) && !strings.ContainsAny(framed, " \t") // which may pad a size there
+		for _, pace := range []func(io.Reader) io.Reader{iotest.HalfReader, iotest.OneByteReader} {
+			got, err := read(pace)
+			if err == nil && len(framed) < 4000 && (invalid != nil || !bytes.Equal(got, want) || !bytes.Contains(after, []byte("\r\n"))) {
+				t.Errorf("got %q, want %q and %v", got, want, invalid) // past that length, net/http has limits on framing
+			}
+			if plainlyWhole && (err != nil || !bytes.Equal(got, want)) {
+				t.Errorf("got %q and %v, want %q", got, err, want)
+			}
+		}
+	})
 }
 
 func FuzzWorkerParsesWhatTheClientSent(f *testing.F) {
