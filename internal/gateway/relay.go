@@ -92,7 +92,8 @@ func (c *call) relayBody(reply *upstream.Reply) error {
 	defer buffers.Put(buffer)
 	for kept := 0; ; {
 		n, err := reply.Read(buffer[kept:])
-		if err != nil && err != io.EOF {
+		whole := errors.Is(err, io.EOF)
+		if err != nil && !whole {
 			return err
 		}
 		if !c.answered {
@@ -102,10 +103,10 @@ func (c *call) relayBody(reply *upstream.Reply) error {
 		seen := buffer[:kept+n]
 		c.tally.replyBytes += int64(n)
 		c.tally.findUsage(seen)
-		if err == io.EOF {
+		if whole {
 			c.release(admission.Served) // before the client can know, and send its next request
 		}
-		if failed := c.client.write(seen[kept:]); failed != nil || err == io.EOF {
+		if failed := c.client.write(seen[kept:]); failed != nil || whole {
 			return failed
 		}
 		kept = copy(buffer[:], seen[max(0, len(seen)-usageSpan):]) // a read may end inside the usage

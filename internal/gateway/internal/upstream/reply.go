@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -52,7 +53,7 @@ func (r *Reply) readChunks(p []byte) (n int, err error) {
 	if len(r.early) > 0 {
 		n = copy(p, r.early)
 		r.early = r.early[n:]
-	} else if n, err = r.socket.Read(p); err == io.EOF {
+	} else if n, err = r.socket.Read(p); errors.Is(err, io.EOF) {
 		return 0, io.ErrUnexpectedEOF
 	} else if err != nil {
 		return 0, err
@@ -65,7 +66,7 @@ func (r *Reply) readChunks(p []byte) (n int, err error) {
 func (r *Reply) Close() {
 	c := r.conn
 	surplus := r.chunks.surplus || len(r.early) > 0 || c.reader.Buffered() > 0
-	if r.detach() && r.err == io.EOF && r.reusable && !surplus { //nolint:errorlint // only a plain end
+	if r.detach() && errors.Is(r.err, io.EOF) && r.reusable && !surplus {
 		c.pool.put(c)
 	} else {
 		c.close()
