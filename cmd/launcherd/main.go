@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/pflag"
@@ -26,6 +27,7 @@ import (
 var errUsage = errors.New("see launcherd --help")
 
 func main() {
+	leaveCores()
 	var err error
 	switch args := os.Args[1:]; {
 	case len(args) == 2 && args[0] == "shim":
@@ -46,6 +48,15 @@ func main() {
 			os.Exit(2)
 		}
 		os.Exit(1)
+	}
+}
+
+// leaveCores keeps the daemon to half of the cores, and to eight, unless
+// GOMAXPROCS is set. The engines need the rest, and an idle thread is not free:
+// the scheduler wakes it to look for work whenever events come together.
+func leaveCores() {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(min(max(runtime.GOMAXPROCS(0)/2, 1), 8))
 	}
 }
 

@@ -166,6 +166,20 @@ func Spoiled(c net.Conn) bool {
 	return err != nil || errno != syscall.EAGAIN
 }
 
+// DelayAcks lets a wrapped TCP connection acknowledge small segments in pairs.
+// The kernel otherwise answers each as it is read, which on loopback costs half as
+// much as passing it on. It takes the setting back at the peer's first pause, so a
+// peer that waits for acknowledgements before it sends is held up once, for 40 ms.
+func DelayAcks(c net.Conn) {
+	if w, ok := c.(*conn); ok {
+		_ = w.raw.Control(delayAcks)
+	}
+}
+
+func delayAcks(fd uintptr) {
+	_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_QUICKACK, 0) // a Unix socket refuses, and has none to send
+}
+
 func call(trap, fd uintptr, data []byte, flags uintptr) (int, syscall.Errno) {
 	for {
 		n, _, errno := syscall.RawSyscall6(trap, fd, uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), flags, 0, 0)

@@ -79,3 +79,27 @@ func TestConnectionIsSpoiledByDataOrAClose(t *testing.T) {
 		}
 	}
 }
+
+func TestDelayAcksReachesTheSocket(t *testing.T) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	plain, err := net.Dial("tcp", l.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer plain.Close()
+	raw, _ := plain.(*net.TCPConn).SyscallConn()
+	for _, want := range []int{1, 0} {
+		var quick int
+		_ = raw.Control(func(fd uintptr) {
+			quick, err = syscall.GetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_QUICKACK)
+		})
+		if quick != want || err != nil {
+			t.Errorf("TCP_QUICKACK is %d, want %d: %v", quick, want, err)
+		}
+		rawsock.DelayAcks(rawsock.Wrap(plain))
+	}
+}

@@ -5,7 +5,12 @@ import (
 	"io"
 	"net"
 	"net/http"
+
+	"launcherd/internal/gateway/internal/rawsock"
 )
+
+// flowing is the read by which a stream is past the pause before its first token.
+const flowing = 4
 
 // A Reply is a worker's answer, and reads as its body. It must be closed, once.
 type Reply struct {
@@ -16,6 +21,7 @@ type Reply struct {
 	early  []byte    // of the chunks, what came with the head
 	socket net.Conn  // for the rest of them
 	chunks chunks
+	reads  int
 	err    error // that reading has ended in
 
 	conn     *conn
@@ -50,6 +56,9 @@ func (r *Reply) Read(p []byte) (n int, err error) {
 }
 
 func (r *Reply) readChunks(p []byte) (n int, err error) {
+	if r.reads++; r.reads == flowing {
+		rawsock.DelayAcks(r.socket)
+	}
 	if len(r.early) > 0 {
 		n = copy(p, r.early)
 		r.early = r.early[n:]
