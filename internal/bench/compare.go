@@ -14,7 +14,7 @@ import (
 
 const (
 	mostStreams = 2000
-	tries       = 3 // for a measurement that a busy moment may have spoiled
+	tries       = 5 // for a measurement that a busy moment may have spoiled
 )
 
 // A scenario is one load, and the most that launcherd should cost under it.
@@ -83,16 +83,22 @@ func (c *comparison) record(at cell, result load.Result) {
 
 func (c *comparison) measure(ctx context.Context, g gateway, s scenario) (result load.Result, err error) {
 	for range tries {
-		if result, err = c.try(ctx, g, s); !errors.Is(err, load.ErrUneven) {
+		result, err = c.try(ctx, g, s)
+		uneven := errors.Is(err, load.ErrUneven)
+		// A peer now and then loses a stream. Only launcherd gets no second chance at that.
+		if err == nil || ctx.Err() != nil || !uneven && g.role == ours {
 			return result, err
 		}
 		log.Printf("%s: %v", g.name, err)
-		if c.lenient {
+		if uneven && c.lenient {
 			c.bunched++
 			return result, nil
 		}
 	}
-	return result, fmt.Errorf("%w; --lenient accepts this", err)
+	if errors.Is(err, load.ErrUneven) {
+		err = fmt.Errorf("%w; --lenient accepts this", err)
+	}
+	return result, err
 }
 
 // try gives the scenario fresh processes, so that none inherits another's heap or prefix index.

@@ -17,7 +17,7 @@ const (
 	// MaxDuration is the longest that a load may be asked to last.
 	MaxDuration = 2 * time.Minute
 
-	patience = time.Minute // with a gateway, beyond the load's own duration
+	patience = 30 * time.Second // with a gateway, beyond the load's own duration
 )
 
 // A Target is a running gateway.
