@@ -41,12 +41,13 @@ demo: build
 	scripts/demo.sh
 
 # The end-to-end tests mostly wait, and the test cache cannot see the programs that they build.
+# Vetting is left to lint, since on a first run it would go through every dependency.
 test:
-	go test -count 1 -parallel 8 ./...
+	go test -vet off -count 1 -parallel 8 ./...
 
 # The longer simulations and the counts of memory skip themselves here.
 test-race:
-	go test -race -count 1 -parallel 4 -timeout 30m ./...
+	go test -vet off -race -count 1 -parallel 4 -timeout 30m ./...
 
 lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
 	@command -v shellcheck >/dev/null || scripts/apt-install.sh shellcheck
