@@ -73,6 +73,7 @@ func TestC1AServerThatTakesThePortDuringTheLoadIsNotTakenForTheEngine(t *testing
 	n := newNode(t, "[models.m]\nmodel = 'org/m'\nenv.ENGINESIM_SCRIPT = '$DIR/script'").onTCP()
 	n.write("script", "hang\n\n")
 	n.start()
+	n.awaitWorker("m/0", saying("reading the configuration")) // it has bound its port by then
 	taken := flagValue(n.engine("m/0").Args, "--port")
 	_, requests := decoy(t, "127.0.0.1:"+taken)
 	n.awaitWorker("m/0", readyAt(2))
