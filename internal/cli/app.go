@@ -151,7 +151,7 @@ func (a *app) client(ctx context.Context) (*api.Client, error) {
 	return api.NewClient(configured), err
 }
 
-func userSocket() string { return filepath.Join(paths.UserState(), "control.sock") }
+func userSocket() string { return paths.SocketIn(paths.UserState()) }
 
 func answers(ctx context.Context, socket string) bool {
 	_, err := api.NewClient(socket).Status(ctx)

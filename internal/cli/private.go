@@ -19,6 +19,7 @@ import (
 	"launcherd/internal/api"
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
+	"launcherd/internal/paths"
 )
 
 // A private is a launcherd that lives only as long as this process, with a state folder of its own.
@@ -82,7 +83,7 @@ func (p *private) chooseSocket(ctx context.Context) string {
 	if !answers(ctx, userSocket()) && os.MkdirAll(filepath.Dir(userSocket()), 0o755) == nil {
 		return userSocket()
 	}
-	return filepath.Join(p.dir, "control.sock")
+	return paths.SocketIn(p.dir)
 }
 
 func (p *private) spawn(ctx context.Context, adhoc config.Adhoc) error {

@@ -100,7 +100,7 @@ func repeats(given map[string]value, v value) bool {
 
 func (n *node) placeSocket() {
 	if n.ControlSocket == "" {
-		n.ControlSocket = filepath.Join(n.StateDir, "control.sock")
+		n.ControlSocket = paths.SocketIn(n.StateDir)
 	}
 }
 

@@ -68,8 +68,29 @@ type Process struct {
 
 // A Hold keeps new workers off a device. The zero Hold holds nothing.
 type Hold struct {
-	Reason  string `json:"reason"`            // completes "GPU 3 is ...", as in "outside CUDA_VISIBLE_DEVICES"
-	Passing bool   `json:"passing,omitempty"` // it should end unaided, so it is worth waiting for
+	Reason  string   `json:"reason"`            // completes "GPU 3 is ...", as in "outside CUDA_VISIBLE_DEVICES"
+	Passing bool     `json:"passing,omitempty"` // it should end unaided, so it is worth waiting for
+	Kind    HoldKind `json:"kind,omitempty"`    // if it has one, the workers that are there must leave
+}
+
+// A HoldKind says how a device's workers leave it.
+type HoldKind string
+
+// The kinds of hold that move workers, the mildest first.
+const (
+	Cordon     HoldKind = "cordon"     // one at a time, with every request finished
+	Lease      HoldKind = "lease"      // together, after a brief drain
+	Quarantine HoldKind = "quarantine" // at once
+)
+
+var holdKinds = []HoldKind{"", Cordon, Lease, Quarantine}
+
+// Or returns the more urgent of two holds, or h where they are alike.
+func (h Hold) Or(other Hold) Hold {
+	if h == (Hold{}) || slices.Index(holdKinds, other.Kind) > slices.Index(holdKinds, h.Kind) {
+		return other
+	}
+	return h
 }
 
 // JoinIndexes writes device indexes the way CUDA_VISIBLE_DEVICES takes them.

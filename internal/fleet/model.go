@@ -29,6 +29,9 @@ type Model struct {
 	Env         Env      // the runtime's, overlaid with the model's
 	Speculative string   // JSON for --speculative-config; empty if unset or already in Args
 
+	OnDemand    bool          // it runs only while it is asked for
+	IdleTimeout time.Duration // after which such a model is unloaded
+
 	StallTimeout time.Duration
 	Limits       Limits
 	Plugin       string // the name of the one that chooses its workers; empty for none

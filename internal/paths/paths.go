@@ -22,6 +22,9 @@ func UserConfig() string { return xdg("XDG_CONFIG_HOME", ".config", "launcherd/l
 // UserState returns the folder for the user's records, logs and control socket.
 func UserState() string { return xdg("XDG_STATE_HOME", ".local/state", "launcherd") }
 
+// SocketIn returns the control socket of a state folder whose configuration names no other.
+func SocketIn(stateDir string) string { return filepath.Join(stateDir, "control.sock") }
+
 // UserRuntimes returns the folder that holds the user's installed runtimes, one folder each.
 func UserRuntimes() string { return xdg("XDG_DATA_HOME", ".local/share", "launcherd/runtimes") }
 
