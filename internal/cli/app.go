@@ -86,6 +86,7 @@ func (a *app) rootCommand() *cobra.Command {
 	group("Set up:", a.serveCommand(), a.runtimeCommand(), a.keyCommand(), a.checkCommand(), a.planCommand())
 	group("Look:", a.statusCommand(), a.devicesCommand(), a.logsCommand(), a.eventsCommand(), a.chatCommand())
 	group("Change:", a.startCommand(), a.stopCommand(), a.restartCommand())
+	group("For Slurm:", a.slurmCommand())
 	return root
 }
 
