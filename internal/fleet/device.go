@@ -48,6 +48,7 @@ type Device struct {
 	UUID       string       `json:"uuid,omitempty"`
 	Name       string       `json:"name,omitempty"`
 	BusID      string       `json:"bus_id,omitempty"`
+	Minor      *int         `json:"minor,omitempty"`      // the N of /dev/nvidiaN, which need not be Index
 	Capability string       `json:"capability,omitempty"` // CUDA compute capability, such as "9.0"
 	Memory     int64        `json:"memory_bytes,omitempty"`
 	Free       int64        `json:"free_bytes"`        // meaningful only where Memory is known

@@ -36,6 +36,7 @@ func readCard(index int) *card {
 	c.UUID, _ = handle.GetUUID()
 	c.Name, _ = handle.GetName()
 	c.BusID = busID(handle.GetPciInfo())
+	c.Minor = minorNumber(handle)
 	c.Capability = capability(handle)
 	c.MIG = isMIG(handle)
 
@@ -64,6 +65,17 @@ func busID(pci nvml.PciInfo, ret nvml.Return) string {
 		return ""
 	}
 	return fmt.Sprintf("%08X:%02X:%02X.0", pci.Domain, pci.Bus, pci.Device)
+}
+
+func minorNumber(d nvml.Device) *int {
+	if !has("nvmlDeviceGetMinorNumber") {
+		return nil
+	}
+	minor, ret := d.GetMinorNumber()
+	if ret != nvml.SUCCESS {
+		return nil
+	}
+	return &minor
 }
 
 func capability(d nvml.Device) string {

@@ -88,16 +88,16 @@ func matrix(inv fleet.Inventory) []string {
 }
 
 func TestInventoryIsReadThroughTheRealBinding(t *testing.T) {
-	got := newRig(t, nvmltest.Build(t)).probe(nvmltest.Node{GPUs: 2, CUDA: 12080, Cards: cards{
+	got := newRig(t, nvmltest.Build(t)).probe(nvmltest.Node{GPUs: 2, CUDA: 12080, ReversedMinors: true, Cards: cards{
 		0: {UsedMiB: 1024, PID: 41, Process: "/usr/bin/python3 train.py --token=s3cret"},
 		1: {Name: "Small GPU", MemoryMiB: 24 << 10, PID: 42, Process: "/usr/lib/xorg/Xorg", GraphicsOnly: true},
 	}})
 	equal(t, fleet.Inventory{Version: 1, Kind: fleet.GPU, Driver: "580.95.05", CUDA: "12.8", Devices: []fleet.Device{{
-		Index: 0, UUID: nvmltest.UUID(0), Name: "Fake GPU", BusID: "00000000:10:00.0", Capability: "9.0",
+		Index: 0, UUID: nvmltest.UUID(0), Name: "Fake GPU", BusID: "00000000:10:00.0", Minor: new(1), Capability: "9.0",
 		Memory: 80 << 30, Free: 79 << 30, NUMA: 0, Links: map[int]fleet.Link{1: fleet.SYS},
 		Processes: []fleet.Process{{PID: 41, Name: "python3", Memory: 1 << 30}},
 	}, {
-		Index: 1, UUID: nvmltest.UUID(1), Name: "Small GPU", BusID: "00000000:11:00.0", Capability: "9.0",
+		Index: 1, UUID: nvmltest.UUID(1), Name: "Small GPU", BusID: "00000000:11:00.0", Minor: new(0), Capability: "9.0",
 		Memory: 24 << 30, Free: 24 << 30, NUMA: 1, Links: map[int]fleet.Link{0: fleet.SYS},
 		Processes: []fleet.Process{{PID: 42, Name: "Xorg"}},
 	}}}, got)
@@ -186,7 +186,7 @@ func TestOldDriverLeavesUnknownWhatItCannotTell(t *testing.T) {
 	newer := []string{
 		"nvmlSystemGetDriverVersion", "nvmlSystemGetCudaDriverVersion", "nvmlSystemGetProcessName",
 		"nvmlDeviceGetCudaComputeCapability", "nvmlDeviceGetMigMode", "nvmlDeviceGetComputeMode", "nvmlDeviceGetGpuFabricInfo",
-		"nvmlDeviceGetGraphicsRunningProcesses_v3", "nvmlDeviceGetMemoryAffinity", "nvmlDeviceGetNvLinkState",
+		"nvmlDeviceGetGraphicsRunningProcesses_v3", "nvmlDeviceGetMemoryAffinity", "nvmlDeviceGetNvLinkState", "nvmlDeviceGetMinorNumber",
 	}
 	node := nvmltest.Node{GPUs: 2, NVSwitch: true, Cards: cards{1: {PID: 7, Process: "x"}}}
 	want := fleet.Device{

@@ -70,6 +70,8 @@ type Node struct {
 	Hang          bool   // nvmlInit blocks until a Node without Hang is written
 	FabricPending bool   // the NVLink fabric's state is "in progress"
 	Unified       bool   // the cards use the host's memory
+
+	ReversedMinors bool // the last card is /dev/nvidia0, and so on
 }
 
 // A Card is what sets one GPU apart. The zero Card is healthy and idle.
@@ -112,6 +114,7 @@ func (n Node) Write(t testing.TB, path string) {
 	put("", map[string]any{
 		"gpus": n.GPUs, "memory_mib": n.MemoryMiB, "nvswitch": n.NVSwitch, "driver": n.Driver, "cuda": n.CUDA,
 		"init": n.InitCode, "hang": n.Hang, "fabric_pending": n.FabricPending, "unified": n.Unified,
+		"reversed_minors": n.ReversedMinors,
 	})
 	for _, pair := range n.Bridges {
 		fmt.Fprintf(&file, "gpu%[1]d.bridge=%[2]d\ngpu%[2]d.bridge=%[1]d\n", pair[0], pair[1])

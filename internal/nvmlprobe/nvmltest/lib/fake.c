@@ -84,6 +84,10 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t d, nvmlPciInfo_t *pci) {
   *pci = (nvmlPciInfo_t){.bus = FIRST_BUS + idx(d)};
   return OK;
 }
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t d, unsigned *minor) {
+  *minor = on(WHOLE_NODE, "reversed_minors") ? count() - 1 - idx(d) : idx(d);
+  return OK;
+}
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t d, int *major, int *minor) { *major = 9, *minor = 0; return OK; }
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t d, unsigned *current, unsigned *pending) {
   *current = *pending = on(idx(d), "mig");
