@@ -10,6 +10,7 @@ TOOLS         ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/launcherd/tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
 PYTHON_LINT   := $(TOOLS)/python-lint
 PYTHON_CLIENT := $(TOOLS)/python-client
+BOX           := $(TOOLS)/box
 BENCH_PEERS   := $(addprefix $(TOOLS)/,nginx/unpacked haproxy/unpacked vllm-router-0.1.17/installed sglang-router-0.3.2/installed)
 
 # go-nvml's header marks much of itself as deprecated.
@@ -19,7 +20,7 @@ export VLLM_NO_USAGE_STATS := 1
 RELEASE := $(patsubst v%,%,$(shell git describe --tags --match 'v*' --dirty 2>/dev/null))
 LDFLAGS := $(if $(RELEASE),-X launcherd/internal/version.Number=$(RELEASE))
 
-.PHONY: build install uninstall run demo test test-race lint test-real test-long bench bench-real runtime clean
+.PHONY: build install uninstall run demo test test-race lint test-real test-long bench bench-real runtime box clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -80,11 +81,20 @@ endif
 bench-real: runtime
 	go run ./internal/bench --page docs/performance.md real --vllm "$$(scripts/find-vllm.sh)"
 
+# One root file system, in which the tests of e2e/host boot systemd and Slurm. It needs root.
+box:
+	@scripts/apt-install.sh debootstrap systemd-container
+	@$(MAKE) --no-print-directory --silent '$(BOX)/ready'
+
 clean:
 	rm -rf bin
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+$(BOX)/ready:
+	scripts/systemd-box.sh build $(@D) munge slurmctld slurmd slurm-client
+	touch $@
 
 $(PYTHON_LINT)/bin/mypy:
 	python3 -m venv $(PYTHON_LINT)
