@@ -10,7 +10,7 @@ import (
 
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
-	"launcherd/launcher/internal/proctree"
+	"launcherd/internal/proctree"
 	"launcherd/launcher/internal/record"
 	"launcherd/launcher/internal/shim"
 	"launcherd/launcher/internal/site"

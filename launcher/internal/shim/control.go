@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"launcherd/internal/fleet"
-	"launcherd/launcher/internal/proctree"
+	"launcherd/internal/proctree"
 	"launcherd/launcher/internal/record"
 )
 

@@ -21,7 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"launcherd/internal/fleet"
-	"launcherd/launcher/internal/proctree"
+	"launcherd/internal/proctree"
 	"launcherd/launcher/internal/record"
 )
 

@@ -3,7 +3,7 @@ package startup
 import (
 	"time"
 
-	"launcherd/launcher/internal/proctree"
+	"launcherd/internal/proctree"
 )
 
 // BusyFactor is how many times longer an engine may be silent while it uses

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"launcherd/launcher/internal/proctree"
+	"launcherd/internal/proctree"
 )
 
 func TestAStartIsGivenUpOnOnlyForLackOfProgress(t *testing.T) {

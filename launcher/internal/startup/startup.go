@@ -13,7 +13,7 @@ import (
 
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
-	"launcherd/launcher/internal/proctree"
+	"launcherd/internal/proctree"
 	"launcherd/launcher/internal/record"
 )
 
