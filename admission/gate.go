@@ -22,10 +22,11 @@ import (
 // A Gate admits the requests for one pool of interchangeable workers. It is
 // safe for concurrent use.
 type Gate struct {
-	mu    sync.Mutex // guards the fields below, and every ticket's call until its verdict
-	core  *gate.Gate
-	timer *time.Timer // one for all waiters
-	alarm time.Time   // what timer is set for; zero while it is stopped
+	mu     sync.Mutex // guards the fields below, and every ticket's call until its verdict
+	core   *gate.Gate
+	timer  *time.Timer // one for all waiters
+	alarm  time.Time   // what timer is set for; zero while it is stopped
+	onWait func()
 }
 
 // New returns a gate with no workers. Until the first call of [Gate.Route], one counts as coming.
@@ -34,6 +35,21 @@ func New(limits fleet.Limits) *Gate {
 	g.timer = time.AfterFunc(time.Hour, g.ring)
 	g.timer.Stop()
 	return g
+}
+
+// SetLimits replaces the limits. Tickets stay valid, and waiters keep their
+// places and deadlines, so lower bounds are met as those requests end. Equal
+// limits change nothing.
+func (g *Gate) SetLimits(limits fleet.Limits) {
+	g.change(func(now time.Time) { g.core.SetLimits(now, limits) })
+}
+
+// OnWait has f called whenever a request begins to wait while no worker serves.
+// By then [Gate.Usage] counts the request. f may use the gate, and must not block.
+func (g *Gate) OnWait(f func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.onWait = f
 }
 
 // Admit claims a place on a worker for r, waiting its turn if there is none.

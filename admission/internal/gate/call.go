@@ -29,8 +29,9 @@ type Call struct {
 	place fair.Place[*Call]
 	claim pool.Claim
 
-	deadline time.Time // when its wait is used up
-	openedAt time.Time // when it was given a worker
+	maxWait  time.Duration // the limit when it arrived
+	deadline time.Time     // when that is used up
+	openedAt time.Time     // when it was given a worker
 	brokeAt  time.Time
 
 	prompt, completion int // its tokens, as the reply told them

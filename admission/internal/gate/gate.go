@@ -28,6 +28,7 @@ type Gate struct {
 	pinned  map[fleet.Attempt]map[*Call]struct{} // waiters, by the only worker that can take them
 
 	inFlight int
+	lastUsed time.Time
 	coming   bool   // a worker is on its way
 	reason   string // why none serves
 	closed   bool
@@ -39,21 +40,38 @@ type Gate struct {
 
 // New returns a gate with no workers yet, and one counted as coming.
 func New(limits fleet.Limits) *Gate {
-	limits.Policy = cmp.Or(limits.Policy, fleet.LeastLoaded)
-	// The detectors' defaults are llm-d's.
-	limits.Concurrency = cmp.Or(limits.Concurrency, 100)
-	limits.QueueDepth = cmp.Or(limits.QueueDepth, 5)
-	limits.KVUsage = cmp.Or(limits.KVUsage, 0.8)
+	limits = withDefaults(limits)
 	return &Gate{
 		limits: limits, window: window.New(limits), pool: pool.New(limits),
 		pinned: map[fleet.Attempt]map[*Call]struct{}{}, coming: true,
 	}
 }
 
+func withDefaults(limits fleet.Limits) fleet.Limits {
+	limits.Detector = cmp.Or(limits.Detector, fleet.AIMD)
+	limits.Policy = cmp.Or(limits.Policy, fleet.LeastLoaded)
+	// The detectors' defaults are llm-d's.
+	limits.Concurrency = cmp.Or(limits.Concurrency, 100)
+	limits.QueueDepth = cmp.Or(limits.QueueDepth, 5)
+	limits.KVUsage = cmp.Or(limits.KVUsage, 0.8)
+	return limits
+}
+
+// SetLimits replaces the limits. Calls keep their places and their deadlines.
+func (g *Gate) SetLimits(now time.Time, limits fleet.Limits) {
+	if limits = withDefaults(limits); limits == g.limits {
+		return
+	}
+	g.limits = limits
+	g.window.SetLimits(limits)
+	g.pool.SetLimits(limits)
+	g.Advance(now)
+}
+
 // Admit opens c on a worker, queues it or refuses it.
 func (g *Gate) Admit(now time.Time, c *Call) {
 	g.Advance(now) // those who were here first get what time has freed
-	c.deadline = now.Add(g.limits.QueueWait)
+	c.maxWait, c.deadline = g.limits.QueueWait, now.Add(g.limits.QueueWait)
 	if !g.enter(now, c) {
 		return
 	}
@@ -78,7 +96,7 @@ func (g *Gate) Release(now time.Time, c *Call, o Outcome) {
 // Move ends c and admits its request again as next, ahead of all that have not been moved.
 func (g *Gate) Move(now time.Time, c *Call, o Outcome, next *Call) {
 	g.end(now, c, o)
-	next.Request, next.deadline, next.brokeAt = c.Request, c.deadline, c.brokeAt
+	next.Request, next.maxWait, next.deadline, next.brokeAt = c.Request, c.maxWait, c.deadline, c.brokeAt
 	next.claim.Avoid, next.claim.Moved = c.claim.Avoid, true
 	if o == Broken {
 		next.deadline = c.deadline.Add(now.Sub(c.openedAt)) // time on a worker is not waiting
@@ -129,6 +147,9 @@ func (g *Gate) Close(now time.Time) {
 	g.turnAway(now)
 }
 
+// Serves reports whether any worker is in the routes.
+func (g *Gate) Serves() bool { return g.pool.Size() > 0 }
+
 // Usage returns what the gate holds.
 func (g *Gate) Usage(now time.Time) fleet.Usage {
 	u := fleet.Usage{
@@ -138,6 +159,7 @@ func (g *Gate) Usage(now time.Time) fleet.Usage {
 		QueuedBytes: g.moved.Bytes() + g.arrived.Bytes(),
 		Signal:      g.window.Signal(),
 		Workers:     g.pool.Open(),
+		LastUsed:    g.lastUsed,
 		Bands:       g.fair.Bands(now),
 	}
 	if len(u.Bands) > 1 && g.pool.Size() > 0 {
@@ -181,6 +203,7 @@ func (g *Gate) open(now time.Time, c *Call, w *pool.Worker) {
 func (g *Gate) end(now time.Time, c *Call, o Outcome) {
 	if w := c.claim.Worker(); w != nil {
 		g.inFlight--
+		g.lastUsed = now
 		g.pool.Release(now, &c.claim)
 		owed := c.tokens()
 		switch o {

@@ -149,7 +149,8 @@ func TestG2DrainingWorkerStaysCountedButTakesNoWindowFromOthers(t *testing.T) {
 	d.release(calls[1])
 	expect(t, "m/1 waits", d.admitMany(2)...)
 	want := fleet.Usage{
-		Window: 16, InFlight: 32, Queued: 1, Signal: fleet.SignalMissing,
+		LastUsed: d.now,
+		Window:   16, InFlight: 32, Queued: 1, Signal: fleet.SignalMissing,
 		Workers: map[fleet.Attempt]int{worker(0, 0).Attempt: 16, worker(1, 0).Attempt: 16},
 		Bands:   []fleet.Band{{InFlight: 32, Queued: 1}},
 	}

@@ -1,9 +1,11 @@
 package gate_test
 
 import (
+	"cmp"
 	"flag"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -24,11 +26,21 @@ type machine struct {
 	waiting, open []*booking
 	restsUntil    map[fleet.Attempt]time.Time
 	plain         bool // every request is of one band, costs one and is not pinned
+
+	last     holding // at the last check
+	lastUsed time.Time
+}
+
+// A holding is what a gate's limits bound.
+type holding struct {
+	inFlight, arrivals int
+	bytes              int64
 }
 
 type booking struct {
 	*gate.Call
 	since   time.Time
+	maxWait time.Duration
 	moved   bool
 	steered bool
 	brokeOn []fleet.Attempt
@@ -77,6 +89,18 @@ func (m *machine) steer(t *rapid.T) {
 	}
 }
 
+func (m *machine) setLimits(t *rapid.T) {
+	before := m.usage()
+	if m.SetLimits(m.now, m.limits); !reflect.DeepEqual(m.usage(), before) {
+		t.Fatalf("equal limits changed %+v to %+v", before, m.usage())
+	}
+	m.limits = anyLimits(t)
+	m.SetLimits(m.now, m.limits)
+	if u := m.usage(); u.InFlight < before.InFlight || u.InFlight+u.Queued != before.InFlight+before.Queued {
+		t.Fatalf("new limits changed %+v to %+v", before, u)
+	}
+}
+
 func (m *machine) enter(t *rapid.T, b *booking) {
 	if !b.Waiting() {
 		m.decided(t, b)
@@ -114,7 +138,7 @@ func take(t *rapid.T, from *[]*booking) *booking {
 }
 
 func (m *machine) ended(b *booking, o gate.Outcome) {
-	if o == gate.Unreachable {
+	if m.lastUsed = m.now; o == gate.Unreachable {
 		m.restsUntil[b.Route.Attempt] = m.now.Add(time.Second)
 	}
 }
@@ -126,11 +150,12 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		"": m.check,
 		"arrive": func(t *rapid.T) {
 			for range rapid.IntRange(1, 8).Draw(t, "count") {
-				m.enter(t, &booking{Call: m.ask(m.request(t))})
+				m.enter(t, &booking{Call: m.ask(m.request(t)), maxWait: m.limits.QueueWait})
 			}
 		},
-		"cancel": func(t *rapid.T) { m.Release(m.now, take(t, &m.waiting).Call, gate.Abandoned) },
-		"steer":  m.steer,
+		"cancel":     func(t *rapid.T) { m.Release(m.now, take(t, &m.waiting).Call, gate.Abandoned) },
+		"steer":      m.steer,
+		"set limits": m.setLimits,
 		"answer": func(t *rapid.T) {
 			b := take(t, &m.open)
 			m.open = append(m.open, b)
@@ -148,7 +173,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 			if m.ended(b, o); o == gate.Broken {
 				b.brokeOn = append(b.brokeOn, b.Route.Attempt)
 			}
-			m.enter(t, &booking{Call: m.move(b.Call, o), moved: true, brokeOn: b.brokeOn})
+			m.enter(t, &booking{Call: m.move(b.Call, o), maxWait: b.maxWait, moved: true, brokeOn: b.brokeOn})
 		},
 		"route": func(t *rapid.T) {
 			m.routes = fleet.Routes{Coming: rapid.Bool().Draw(t, "coming")}
@@ -209,10 +234,16 @@ func (m *machine) checkBooks(t *rapid.T, u fleet.Usage) {
 	if u.InFlight != len(m.open) || u.Queued != len(m.waiting) || u.QueuedBytes != bytes || !maps.Equal(u.Workers, loads) {
 		t.Fatalf("usage is %+v; want %d waiting with %d bytes, and loads %v", u, len(m.waiting), bytes, loads)
 	}
-	ceiling := m.limits.MaxConcurrency
-	if arrivals > m.limits.QueueRequests || arrivalBytes > m.limits.QueueBytes || ceiling > 0 && max(u.InFlight, u.Window) > ceiling {
+	if !u.LastUsed.Equal(m.lastUsed) {
+		t.Fatalf("last used at %v, want %v", u.LastUsed, m.lastUsed)
+	}
+	// What is over a bound that has been lowered may stay, and may not grow.
+	ceiling := cmp.Or(m.limits.MaxConcurrency, math.MaxInt)
+	if arrivals > max(m.limits.QueueRequests, m.last.arrivals) || arrivalBytes > max(m.limits.QueueBytes, m.last.bytes) ||
+		u.InFlight > max(ceiling, m.last.inFlight) || u.Window > ceiling {
 		t.Fatalf("usage %+v is out of bounds", u)
 	}
+	m.last = holding{u.InFlight, arrivals, arrivalBytes}
 }
 
 func (m *machine) checkBands(t *rapid.T, u fleet.Usage) {
@@ -256,7 +287,7 @@ func (m *machine) checkWaiters(t *rapid.T, u fleet.Usage) {
 		}
 		waited := m.now.Sub(b.since)
 		hope = hope || !b.pinned() && len(m.routes.Serving) > 0 && waited < 5*time.Second
-		if m.closed || !hope || room && free || waited >= m.limits.QueueWait {
+		if m.closed || !hope || room && free || waited >= b.maxWait {
 			t.Fatalf("request %s is stranded after %v: %+v", b.Request.ID, waited, u)
 		}
 	}
@@ -277,6 +308,23 @@ func (m *machine) checkNoLoadIsLeft(t *rapid.T) {
 	}
 }
 
+const longestWait = 20 * time.Second
+
+func anyLimits(t *rapid.T) fleet.Limits {
+	return fleet.Limits{
+		MaxWaiting:     rapid.IntRange(0, 4).Draw(t, "threshold"),
+		MaxConcurrency: rapid.IntRange(0, 6).Draw(t, "ceiling"),
+		QueueRequests:  rapid.SampledFrom([]int{20, 3, 0}).Draw(t, "queue"),
+		QueueBytes:     rapid.SampledFrom([]int64{100, 100, 50}).Draw(t, "queue bytes"),
+		QueueWait:      rapid.SampledFrom([]time.Duration{longestWait, 3 * time.Second, 0}).Draw(t, "wait"),
+		WaitBudget:     rapid.SampledFrom([]time.Duration{0, 0, 2 * time.Second}).Draw(t, "budget"),
+		Detector:       rapid.SampledFrom([]fleet.Detector{"", fleet.Concurrency, fleet.Utilization}).Draw(t, "detector"),
+		Concurrency:    rapid.IntRange(1, 3).Draw(t, "concurrency"),
+		Headroom:       rapid.SampledFrom([]float64{0, 0.5}).Draw(t, "headroom"),
+		Policy:         rapid.SampledFrom([]fleet.Policy{"", fleet.CacheAware, fleet.RoundRobin}).Draw(t, "policy"),
+	}
+}
+
 func TestG1NoOrderOfEventsLeaksATicketOrStrandsAWaiter(t *testing.T) {
 	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
 		if err := seed.Set("1"); err != nil {
@@ -284,28 +332,18 @@ func TestG1NoOrderOfEventsLeaksATicketOrStrandsAWaiter(t *testing.T) {
 		}
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		l := fleet.Limits{
-			MaxWaiting:     rapid.IntRange(0, 4).Draw(t, "threshold"),
-			MaxConcurrency: rapid.IntRange(0, 6).Draw(t, "ceiling"),
-			QueueRequests:  rapid.SampledFrom([]int{20, 3, 0}).Draw(t, "queue"),
-			QueueBytes:     100,
-			QueueWait:      rapid.SampledFrom([]time.Duration{20 * time.Second, 3 * time.Second, 0}).Draw(t, "wait"),
-			WaitBudget:     rapid.SampledFrom([]time.Duration{0, 0, 2 * time.Second}).Draw(t, "budget"),
-			Detector:       rapid.SampledFrom([]fleet.Detector{"", fleet.Concurrency, fleet.Utilization}).Draw(t, "detector"),
-			Concurrency:    rapid.IntRange(1, 3).Draw(t, "concurrency"),
-			Headroom:       rapid.SampledFrom([]float64{0, 0.5}).Draw(t, "headroom"),
-			Policy:         rapid.SampledFrom([]fleet.Policy{"", fleet.CacheAware, fleet.RoundRobin}).Draw(t, "policy"),
-		}
+		l := anyLimits(t)
 		m := &machine{driver: drive(l, l.MaxConcurrency), limits: l, routes: fleet.Routes{Coming: true}, restsUntil: map[fleet.Attempt]time.Time{}}
 		m.plain = rapid.Bool().Draw(t, "plain")
 		for range 4 { // longer runs than rapid's default
 			t.Repeat(m.actions())
 		}
 		for m.check(t); len(m.open) > 0; m.check(t) {
+			m.ended(m.open[0], gate.Served)
 			m.release(m.open[0].Call)
 			m.open = m.open[1:]
 		}
-		m.pass(l.QueueWait)
+		m.pass(longestWait)
 		m.check(t)
 		for _, b := range m.open {
 			m.release(b.Call)

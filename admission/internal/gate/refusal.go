@@ -78,13 +78,14 @@ func (g *Gate) makeRoom(now time.Time, c *Call) *Refusal {
 	case budget > 0 && g.inFlight > 0 && g.wait(now, c) > budget: // with none in flight, there is no pace to judge by
 		return g.overloaded(now, c, OverBudget, fmt.Sprintf("this request would wait longer than queue.wait_budget = %s", budget))
 	}
+	places := max(most, g.arrived.Len()) // those who were here before the bound was lowered keep theirs
 	for need := g.bytesOver(c); need > 0; need = g.bytesOver(c) {
 		if !g.shed(now, g.fair.YieldBytes(&c.place, need)) {
 			return g.overloaded(now, c, QueueFull, fmt.Sprintf("its queue has no room for %s more (queue.max_bytes = %s)",
 				humanize.IBytes(uint64(c.Request.Bytes)), humanize.IBytes(uint64(g.limits.QueueBytes))))
 		}
 	}
-	if g.arrived.Len() >= most && !g.shed(now, g.fair.YieldPlace(&c.place)) {
+	if g.arrived.Len() >= places && !g.shed(now, g.fair.YieldPlace(&c.place)) {
 		return g.overloaded(now, c, QueueFull, fmt.Sprintf("its queue is full (queue.max_requests = %d)", most))
 	}
 	return nil
@@ -106,11 +107,11 @@ func (g *Gate) shed(now time.Time, p *fair.Place[*Call]) bool {
 func (g *Gate) expiry(now time.Time, c *Call) *Refusal {
 	switch {
 	case g.pool.Reachable(now, &c.claim):
-		return g.overloaded(now, c, WaitExpired, fmt.Sprintf("no room came free within queue.max_wait = %s", g.limits.QueueWait))
+		return g.overloaded(now, c, WaitExpired, fmt.Sprintf("no room came free within queue.max_wait = %s", c.maxWait))
 	case len(c.claim.Avoid) > 0:
 		return g.unserved("a worker failed on this request, and there is no other to take it")
 	default:
-		return g.unserved(fmt.Sprintf("no worker was ready within queue.max_wait = %s", g.limits.QueueWait))
+		return g.unserved(fmt.Sprintf("no worker was ready within queue.max_wait = %s", c.maxWait))
 	}
 }
 

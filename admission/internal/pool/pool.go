@@ -32,6 +32,9 @@ type Pool struct {
 // New returns an empty pool. The limits' defaults must have been filled in.
 func New(limits fleet.Limits) *Pool { return &Pool{limits: limits} }
 
+// SetLimits replaces the limits, for the claims to come.
+func (p *Pool) SetLimits(limits fleet.Limits) { p.limits = limits }
+
 // Route replaces the workers that serve.
 func (p *Pool) Route(routes []fleet.Route) {
 	known := slices.Concat(p.serving, p.left)

@@ -114,6 +114,16 @@ func (w *Window) Resize(now time.Time, size Size) {
 	w.limit = min(w.limit, w.ceiling())
 }
 
+// SetLimits replaces the limits, and keeps what has been learned of the engines.
+func (w *Window) SetLimits(limits fleet.Limits) {
+	// A window that sat at its ceiling, or under another detector, says little of what they can take.
+	afresh := w.limit >= w.ceiling() || limits.Detector != w.limits.Detector
+	if w.limits = limits; afresh {
+		w.limit = max(w.limit, w.start())
+	}
+	w.limit = min(w.limit, w.ceiling())
+}
+
 // Observe moves the window by one round of scrapes.
 func (w *Window) Observe(now time.Time, r Round) {
 	if w.size.Workers == 0 {
