@@ -30,9 +30,13 @@ func (c Collector) Collect(ch chan<- prometheus.Metric) {
 	state := c()
 	for _, m := range state.Models {
 		counts := map[fleet.Phase]float64{}
+		restarts := map[fleet.WorkerID]int{} // a worker is listed twice while one attempt replaces another
 		for _, w := range m.Workers {
 			counts[w.Phase]++
-			ch <- prometheus.MustNewConstMetric(restartsDesc, prometheus.CounterValue, float64(w.Restarts), m.Model.Name, w.Attempt.Worker.String())
+			restarts[w.Attempt.Worker] = max(restarts[w.Attempt.Worker], w.Restarts)
+		}
+		for id, n := range restarts {
+			ch <- prometheus.MustNewConstMetric(restartsDesc, prometheus.CounterValue, float64(n), m.Model.Name, id.String())
 		}
 		for _, phase := range fleet.Phases {
 			ch <- prometheus.MustNewConstMetric(workersDesc, prometheus.GaugeValue, counts[phase], m.Model.Name, string(phase))

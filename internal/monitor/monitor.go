@@ -30,9 +30,11 @@ type Gate interface {
 type Monitor struct {
 	host      string
 	firstPort int
+	connect   func(fleet.Address) source
 
 	mu      sync.Mutex
-	engines map[fleet.WorkerID]*engine
+	engines map[fleet.Attempt]*engine
+	shown   map[fleet.WorkerID]*engine // on each worker's port
 	ports   map[fleet.WorkerID]port
 }
 
@@ -43,34 +45,40 @@ type port struct {
 
 // New returns a monitor that opens metrics ports on host, from firstPort up.
 func New(host string, firstPort int) *Monitor {
-	return &Monitor{host: host, firstPort: firstPort, engines: map[fleet.WorkerID]*engine{}, ports: map[fleet.WorkerID]port{}}
+	return &Monitor{
+		host: host, firstPort: firstPort, ports: map[fleet.WorkerID]port{},
+		connect: func(a fleet.Address) source { return vllm.NewClient(a) },
+	}
 }
 
 // Watch follows the engines that serve in s, and closes the ports of workers that are gone.
+// While one attempt of a worker replaces another, both are followed, and its port shows the ready one.
 func (m *Monitor) Watch(s fleet.State) {
-	workers := map[fleet.WorkerID]fleet.WorkerState{}
-	for _, model := range s.Models {
-		for _, w := range model.Workers {
-			workers[w.Attempt.Worker] = w
-		}
-	}
-	serves := func(w fleet.WorkerState) bool { return w.Phase == fleet.Ready || w.Phase == fleet.Draining }
-
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for id, e := range m.engines {
-		if w := workers[id]; !serves(w) || w.Attempt != e.attempt {
-			e.close()
-			delete(m.engines, id)
+	gone := m.engines
+	m.engines, m.shown = map[fleet.Attempt]*engine{}, map[fleet.WorkerID]*engine{}
+	listed := map[fleet.WorkerID]bool{}
+	for _, model := range s.Models {
+		for _, w := range model.Workers {
+			id := w.Attempt.Worker
+			if listed[id] = true; w.Phase != fleet.Ready && w.Phase != fleet.Draining {
+				continue
+			}
+			e := gone[w.Attempt]
+			if delete(gone, w.Attempt); e == nil {
+				e = newEngine(w.Attempt, m.connect(w.Address))
+			}
+			if m.engines[w.Attempt] = e; w.Phase == fleet.Ready || m.shown[id] == nil {
+				m.shown[id] = e
+			}
 		}
 	}
-	for id, w := range workers {
-		if serves(w) && m.engines[id] == nil {
-			m.engines[id] = newEngine(w.Attempt, vllm.NewClient(w.Address))
-		}
+	for _, e := range gone {
+		e.close()
 	}
 	for id, p := range m.ports {
-		if _, ok := workers[id]; !ok {
+		if !listed[id] {
 			p.server.Close()
 			delete(m.ports, id)
 		}
@@ -102,8 +110,8 @@ func (m *Monitor) enginesOf(model string) []*engine {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var engines []*engine
-	for id, e := range m.engines {
-		if id.Model == model {
+	for a, e := range m.engines {
+		if a.Worker.Model == model {
 			engines = append(engines, e)
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"launcherd/internal/fleet"
 )
 
@@ -47,9 +49,14 @@ func (f *fake) Observe(samples map[fleet.Attempt]fleet.Sample) {
 	}
 }
 
+func listing(workers ...fleet.WorkerState) fleet.State {
+	return fleet.State{Models: []fleet.ModelState{{Model: fleet.Model{Name: "m"}, Workers: workers}}}
+}
+
 func watching(t *testing.T, f *fake) *Monitor {
 	m := New("127.0.0.1", 1)
-	m.engines[attempt.Worker] = newEngine(attempt, f)
+	m.connect = func(fleet.Address) source { return f }
+	m.Watch(listing(fleet.WorkerState{Attempt: attempt, Phase: fleet.Ready}))
 	t.Cleanup(m.Close)
 	return m
 }
@@ -97,5 +104,31 @@ func TestAMetricsPortCannotBeUsedToLoadItsEngine(t *testing.T) {
 				t.Errorf("%d scrapes in 5 s", got)
 			}
 		})
+	}
+}
+
+func TestTwoAttemptsOfAWorkerAreBothFollowedAndItsPortShowsTheReadyOne(t *testing.T) {
+	next := fleet.Attempt{Worker: attempt.Worker, Number: 2}
+	old := fleet.WorkerState{Attempt: attempt, Phase: fleet.Draining, Address: fleet.Address{Addr: "old"}}
+	fresh := fleet.WorkerState{Attempt: next, Phase: fleet.Ready, Address: fleet.Address{Addr: "new"}}
+	for _, s := range []fleet.State{listing(old, fresh), listing(fresh, old)} {
+		synctest.Test(t, func(t *testing.T) {
+			m, engines := New("127.0.0.1", 1), map[string]*fake{"old": {}, "new": {}}
+			defer m.Close()
+			m.connect = func(a fleet.Address) source { return engines[a.Addr] }
+			m.Watch(s)
+			m.servePage(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/metrics", nil), attempt.Worker)
+			if engines["old"].scrapes.Load() != 0 || engines["new"].scrapes.Load() != 1 {
+				t.Error("the port does not show the ready attempt")
+			}
+			if samples := round(m.enginesOf("m")); len(samples) != 2 {
+				t.Errorf("a round gave %v", samples)
+			}
+		})
+		registry := prometheus.NewPedanticRegistry()
+		registry.MustRegister(Collector(func() fleet.State { return s }))
+		if _, err := registry.Gather(); err != nil {
+			t.Error(err)
+		}
 	}
 }

@@ -61,7 +61,7 @@ func (m *Monitor) listen(own int, taken []int) (l net.Listener, err error) {
 
 func (m *Monitor) servePage(w http.ResponseWriter, r *http.Request, id fleet.WorkerID) {
 	m.mu.Lock()
-	e := m.engines[id]
+	e := m.shown[id]
 	m.mu.Unlock()
 	if e == nil {
 		http.Error(w, "this worker is not serving", http.StatusServiceUnavailable)
