@@ -26,7 +26,7 @@ type Gate struct {
 	core   *gate.Gate
 	timer  *time.Timer // one for all waiters
 	alarm  time.Time   // what timer is set for; zero while it is stopped
-	onWait func()
+	notify func(News)
 }
 
 // New returns a gate with no workers. Until the first call of [Gate.Route], one counts as coming.
@@ -44,12 +44,17 @@ func (g *Gate) SetLimits(limits fleet.Limits) {
 	g.change(func(now time.Time) { g.core.SetLimits(now, limits) })
 }
 
-// OnWait has f called whenever a request begins to wait while no worker serves.
-// By then [Gate.Usage] counts the request. f may use the gate, and must not block.
-func (g *Gate) OnWait(f func()) {
+// News is what the owner of the workers may want to act on at once: a request is
+// Wanted while no worker serves, a worker that left the routes is Drained, or the
+// gate has become Idle.
+type News = gate.News
+
+// Notify has f called with each piece of news, once [Gate.Usage] shows it. f runs
+// on the goroutine of a request. It may use the gate, and must not block.
+func (g *Gate) Notify(f func(News)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.onWait = f
+	g.notify = f
 }
 
 // Admit claims a place on a worker for r, waiting its turn if there is none.
@@ -97,8 +102,15 @@ func (g *Gate) Requests(a fleet.Attempt) []fleet.Request {
 	return g.core.Requests(time.Now(), a)
 }
 
-// change runs f under the lock, then sets the timer for the core's next deadline.
+// change runs f under the lock, and then passes on any news.
 func (g *Gate) change(f func(now time.Time)) {
+	if news, notify := g.locked(f); news != (News{}) && notify != nil {
+		notify(news)
+	}
+}
+
+// locked runs f, then sets the timer for the core's next deadline.
+func (g *Gate) locked(f func(now time.Time)) (News, func(News)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := time.Now()
@@ -113,6 +125,7 @@ func (g *Gate) change(f func(now time.Time)) {
 		g.timer.Reset(next.Sub(now))
 	}
 	g.alarm = next
+	return g.core.TakeNews(), g.notify
 }
 
 func (g *Gate) ring() {

@@ -1,6 +1,7 @@
 package admission_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -44,15 +45,50 @@ func TestG2NewLimitsKeepTicketsAndWaiters(t *testing.T) {
 	})
 }
 
-func TestOnlyAWaitForAnyWorkerIsAnnounced(t *testing.T) {
+func TestTheOwnerOfTheWorkersHearsWhatItCanActOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, queued := newGate(1), make(chan int, 2)
-		g.OnWait(func() { queued <- g.Usage().Queued })
-		ask(t, g)
+		g, heard := newGate(2), make(chan admission.News, 8)
+		g.Notify(func(news admission.News) {
+			if u := g.Usage(); news.Wanted && u.Queued == 0 || news.Idle && u.InFlight > 0 {
+				t.Errorf("%+v came with %+v", news, u)
+			}
+			heard <- news
+		})
+		expect := func(want ...admission.News) {
+			t.Helper()
+			var got []admission.News
+			for synctest.Wait(); len(heard) > 0; {
+				got = append(got, <-heard)
+			}
+			if !slices.Equal(got, want) {
+				t.Errorf("heard %+v, want %+v", got, want)
+			}
+		}
+		granted := make(chan *admission.Ticket)
+		go func() { granted <- admit(t, g) }()
+		expect(admission.News{Wanted: true})
 		g.Route(routes(0))
-		ask(t, g)
-		if len(queued) != 1 || <-queued != 1 {
-			t.Error("want one call, with its request counted")
+		first, second := <-granted, admit(t, g)
+		g.Route(routes(1))
+		first.Release(admission.Served)
+		third := admit(t, g)
+		expect()
+		second.Release(admission.Served)
+		expect(admission.News{Drained: true})
+		third.Release(admission.Served)
+		expect(admission.News{Idle: true})
+	})
+}
+
+func TestB9AModelIsUsedWhenARequestArrivesAndWhenItEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGate(1, 0)
+		ticket := admit(t, g)
+		arrived := time.Since(g.Usage().LastUsed)
+		time.Sleep(5 * time.Second)
+		ticket.Release(admission.Served)
+		if ended := time.Since(g.Usage().LastUsed); arrived != 0 || ended != 0 {
+			t.Errorf("last used %v before its arrival, and %v before its end", arrived, ended)
 		}
 	})
 }

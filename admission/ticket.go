@@ -81,20 +81,13 @@ func (t *Ticket) Move(ctx context.Context, o Outcome) (*Ticket, error) {
 // await hands t's call to the core through enter, and waits for the verdict.
 func (t *Ticket) await(ctx context.Context, enter func(now time.Time)) (*Ticket, error) {
 	var decided <-chan struct{}
-	var alert func()
 	t.gate.change(func(now time.Time) {
 		enter(now)
 		if t.call.Waiting() {
 			ch := make(chan struct{})
 			decided, t.call.Wake = ch, func() { close(ch) }
-			if !t.gate.core.Serves() {
-				alert = t.gate.onWait
-			}
 		}
 	})
-	if alert != nil {
-		alert()
-	}
 	if decided != nil {
 		select {
 		case <-decided:

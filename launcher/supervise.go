@@ -31,7 +31,7 @@ func (l *Launcher) supervise(w *worker, m fleet.Model, launch *site.Launch) {
 		OnStep:       func(step string) { l.post(func() { w.step = step }) },
 	}
 	if m.Flags.Speculates && launch != nil {
-		engine.WarmUp = m.Name
+		engine.Name = m.Name
 	}
 	go func() {
 		defer stop()

@@ -84,7 +84,7 @@ type Usage struct {
 	QueuedBytes int64
 	Signal      Signal
 	Workers     map[Attempt]int // requests in flight, also on workers that have left the routes
-	LastUsed    time.Time       // when a request last ended on a worker, whatever its outcome; zero if none has
+	LastUsed    time.Time       // when a request last arrived, or ended on a worker; zero if none has
 
 	Bands   []Band // those with requests or lately active, highest first
 	Reserve int    // the lowest band is held back from this many sequences in flight; zero while one band is alone

@@ -42,9 +42,10 @@ func (c *call) ready() error {
 	states, ready := []state{}, false
 	for _, m := range c.catalog.Load().models {
 		s := state{m.Spec.Name, "unavailable", len(m.Routes.Serving), m.Routes.Reason}
-		if s.Workers > 0 {
+		switch {
+		case s.Workers > 0, m.Routes.Coming && m.Spec.OnDemand: // or a balancer would never send the request that loads it
 			s.State, s.Reason, ready = "ready", "", true
-		} else if m.Routes.Coming {
+		case m.Routes.Coming:
 			s.State = "starting"
 		}
 		if c.key.mayUse(m) {

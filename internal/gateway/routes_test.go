@@ -128,6 +128,16 @@ func TestReadyNeedsOneModelThatCanServe(t *testing.T) {
 	equal(t, "states", r.get("/ready").is(t, 200).json("models.#.state"), `["unavailable","ready"]`)
 }
 
+func TestAModelThatLoadsOnDemandIsReadyAndListedWhileUnloaded(t *testing.T) {
+	r := onSockets(t)
+	r.add(fleet.Model{Name: "a", OnDemand: true}, fleet.Routes{Coming: true})
+	equal(t, "states", r.get("/ready").is(t, 200).json("models.#.[state,workers]"), `[["ready",0]]`)
+	equal(t, "names", r.get("/v1/models").json("data.#.id"), `["a"]`)
+
+	r.route(0, fleet.Routes{Reason: "it is stopped"})
+	r.get("/ready").is(t, 503)
+}
+
 func TestD8LoRANamesPassUnchanged(t *testing.T) {
 	r := onSockets(t)
 	w := r.worker(ok)

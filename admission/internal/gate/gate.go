@@ -36,6 +36,8 @@ type Gate struct {
 
 	pace   pace
 	broken casualties
+	news   News
+	busy   bool // when the news was last taken
 }
 
 // New returns a gate with no workers yet, and one counted as coming.
@@ -71,6 +73,7 @@ func (g *Gate) SetLimits(now time.Time, limits fleet.Limits) {
 // Admit opens c on a worker, queues it or refuses it.
 func (g *Gate) Admit(now time.Time, c *Call) {
 	g.Advance(now) // those who were here first get what time has freed
+	g.lastUsed = now
 	c.maxWait, c.deadline = g.limits.QueueWait, now.Add(g.limits.QueueWait)
 	if !g.enter(now, c) {
 		return
@@ -147,8 +150,20 @@ func (g *Gate) Close(now time.Time) {
 	g.turnAway(now)
 }
 
-// Serves reports whether any worker is in the routes.
-func (g *Gate) Serves() bool { return g.pool.Size() > 0 }
+// News is what the owner of the workers may want to act on at once.
+type News struct {
+	Wanted  bool // a request has come while no worker serves
+	Drained bool // a worker that has left the routes has lost its last request
+	Idle    bool // the last request has gone
+}
+
+// TakeNews returns what has happened since it was last called.
+func (g *Gate) TakeNews() News {
+	news, busy := g.news, g.inFlight+g.queued() > 0
+	news.Idle = g.busy && !busy
+	g.news, g.busy = News{}, busy
+	return news
+}
 
 // Usage returns what the gate holds.
 func (g *Gate) Usage(now time.Time) fleet.Usage {
@@ -186,6 +201,7 @@ func (g *Gate) enter(now time.Time, c *Call) bool {
 	}
 	c.place = fair.Place[*Call]{Value: c, Cost: min(max(r.Cost, 1), maxCost), Bytes: r.Bytes}
 	g.fair.Enter(now, &c.place, r.Priority, r.Tenant)
+	g.news.Wanted = g.news.Wanted || g.pool.Size() == 0
 	return true
 }
 
@@ -205,6 +221,7 @@ func (g *Gate) end(now time.Time, c *Call, o Outcome) {
 		g.inFlight--
 		g.lastUsed = now
 		g.pool.Release(now, &c.claim)
+		g.news.Drained = g.news.Drained || w.Idle() && !g.pool.Has(c.Route.Attempt)
 		owed := c.tokens()
 		switch o {
 		case Served:

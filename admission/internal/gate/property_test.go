@@ -150,6 +150,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		"": m.check,
 		"arrive": func(t *rapid.T) {
 			for range rapid.IntRange(1, 8).Draw(t, "count") {
+				m.lastUsed = m.now
 				m.enter(t, &booking{Call: m.ask(m.request(t)), maxWait: m.limits.QueueWait})
 			}
 		},

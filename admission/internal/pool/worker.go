@@ -33,6 +33,9 @@ type Worker struct {
 // Route returns where the worker is.
 func (w *Worker) Route() fleet.Route { return w.route }
 
+// Idle reports whether no request is open on the worker.
+func (w *Worker) Idle() bool { return len(w.open) == 0 }
+
 // Served notes that the worker completed a request.
 func (w *Worker) Served() { w.served = true }
 

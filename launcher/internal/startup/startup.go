@@ -27,7 +27,7 @@ type Engine struct {
 	Record       record.Record
 	Shim         int // the process that it runs below
 	Address      fleet.Address
-	WarmUp       string // the name under which to send it a first request, if it needs one
+	Name         string // that it serves
 	StallTimeout time.Duration
 	OnStep       func(step string)
 }
@@ -61,9 +61,9 @@ func (e Engine) Await(ctx context.Context) ([]json.RawMessage, error) {
 			return nil, context.Cause(ctx)
 		}
 	}
-	if e.WarmUp != "" {
+	if e.Name != "" {
 		warming.Store(true)
-		if err := client.WarmUp(ctx, e.WarmUp); err != nil && ctx.Err() == nil {
+		if err := client.WarmUp(ctx, e.Name); err != nil && ctx.Err() == nil {
 			log, _, _ := e.Record.Tail(vllm.DiagnosedTail)
 			return nil, &Failure{fleet.Diagnosis{
 				Reason: "the engine failed on its first request: check `speculative`, or try without it",

@@ -18,7 +18,7 @@ func TestAWarmUpFailsTheStartOnlyIfTheEngineIsAtFault(t *testing.T) {
 		dir := t.TempDir()
 		e := Engine{
 			Record: record.Record{Dir: dir}, Shim: os.Getpid(), Address: fleet.Address{Network: "unix", Addr: filepath.Join(dir, "s")},
-			WarmUp: "m", StallTimeout: time.Hour, OnStep: func(string) {},
+			Name: "m", StallTimeout: time.Hour, OnStep: func(string) {},
 		}
 		l, err := socket.Listen(e.Address)
 		if err != nil {
