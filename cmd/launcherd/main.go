@@ -4,10 +4,8 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -88,31 +86,6 @@ func run(args []string) error {
 	}
 	stop, hurry := onSignals(context.Background(), log)
 	return daemon.Run(stop, daemon.Options{Config: c, Log: log, Hurry: hurry.Done()})
-}
-
-// runPrivate serves for launcherctl, which writes the model to standard input
-// and holds that open for as long as it lives. It reads the events itself.
-func runPrivate() error {
-	var adhoc config.Adhoc
-	if err := json.NewDecoder(os.Stdin).Decode(&adhoc); err != nil {
-		return fmt.Errorf("only launcherctl may start a private launcher: %w", err)
-	}
-	c, err := adhoc.Load()
-	if err != nil {
-		return err
-	}
-	owned, orphan := context.WithCancel(context.Background())
-	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		orphan()
-	}()
-	log := slog.New(slog.DiscardHandler)
-	stop, hurry := onSignals(owned, log)
-	err = daemon.Run(stop, daemon.Options{Config: c, Log: log, Private: true, Hurry: hurry.Done()})
-	if owned.Err() != nil && adhoc.StateDir != "" { // launcherctl made the folder, and is no longer there to remove it
-		os.RemoveAll(adhoc.StateDir)
-	}
-	return err
 }
 
 // onSignals returns contexts that end at the first SIGTERM or SIGINT, and at the second.

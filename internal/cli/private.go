@@ -12,12 +12,16 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"launcherd/internal/api"
 	"launcherd/internal/config"
+	"launcherd/internal/events"
 	"launcherd/internal/fleet"
 	"launcherd/internal/paths"
 )
@@ -26,8 +30,9 @@ import (
 type private struct {
 	ctx    context.Context // also ends when the launcher does
 	client *api.Client
-	model  string
-	hint   string // the flag by which other terminals reach it, if they need one
+	config *config.Config
+	feed   eventFeed
+	log    io.Writer
 
 	dir    string
 	cmd    *exec.Cmd
@@ -35,47 +40,115 @@ type private struct {
 	err    error // why it exited; valid once it has
 }
 
-// startPrivate starts a private launcher, and returns once it answers.
-func startPrivate(ctx context.Context, adhoc config.Adhoc, progress *progress) (_ *private, err error) {
-	p := &private{exited: make(chan struct{})}
-	if p.dir, err = os.MkdirTemp("", "launcherd-serve-"); err != nil {
-		return nil, err
+// modelFlags are those of every command that starts a private launcher.
+type modelFlags struct {
+	set  config.Adhoc
+	args string
+}
+
+func addModelFlags(cmd *cobra.Command) *modelFlags {
+	f, flags := new(modelFlags), cmd.Flags()
+	flags.StringVar(&f.args, "args", "", "vLLM's `flags` in one string, quoted as for a shell")
+	flags.StringVar(&f.set.Name, "name", "", "the `name` that clients ask for (default MODEL)")
+	flags.StringVar(&f.set.Replicas, "replicas", "", "how many workers: `N`, or \"fill\" (default 1; in a Slurm job, fill)")
+	flags.StringVar(&f.set.TensorParallel, "tensor-parallel", "", "GPUs for each worker: `N`, or \"auto\" (default 1; in a Slurm job, auto)")
+	flags.StringVar(&f.set.Runtime, "runtime", "", "the `name` of an installed or configured runtime")
+	return f
+}
+
+// adhoc returns what the flags ask for. With no model, that is the models of --config.
+func (f *modelFlags) adhoc(model string) (adhoc config.Adhoc, err error) {
+	adhoc = f.set
+	adhoc.Model = model
+	if adhoc.Args, err = config.SplitArgs(f.args); err != nil {
+		return adhoc, usagef("--args: %w", err)
 	}
-	defer func() {
-		if err != nil {
-			os.RemoveAll(p.dir)
-		}
-	}()
-	if adhoc.StateDir = p.dir; adhoc.ControlSocket == "" {
+	return adhoc, nil
+}
+
+// startPrivate starts a private launcher, and returns once its models are ready.
+func (a *app) startPrivate(ctx context.Context, adhoc config.Adhoc) (_ *private, _ api.Status, err error) {
+	progress := a.progress()
+	defer progress.Done()
+	p := &private{log: a.log, exited: make(chan struct{})}
+	if p.dir, err = os.MkdirTemp("", "launcherd-serve-"); err != nil {
+		return nil, api.Status{}, err
+	}
+	adhoc.Base, adhoc.StateDir, adhoc.Granted = a.configPath, p.dir, os.Getenv("SLURM_JOB_ID") != ""
+	if adhoc.ControlSocket == "" && adhoc.Key == "" {
 		adhoc.ControlSocket = p.chooseSocket(ctx)
 	}
-	if adhoc.ControlSocket != userSocket() {
-		p.hint = " --socket " + shellWord(adhoc.ControlSocket)
+	if err = p.load(adhoc, progress); err == nil {
+		err = p.spawn(ctx, adhoc)
 	}
-	c, err := adhoc.Load()
 	if err != nil {
-		return nil, err
+		os.RemoveAll(p.dir)
+		return nil, api.Status{}, err
 	}
-	if c.Models[0].Runtime.Command == nil {
-		return nil, errors.New("there is no vLLM to run: `launcherctl runtime install` makes one, or put yours on PATH")
+	status, err := p.awaitReady(progress)
+	if err != nil {
+		progress.Done()
+		failed, logged := errors.AsType[startError](err)
+		if logged = logged && failed.logged(); logged {
+			err = p.quoteLog(failed)
+		}
+		return nil, status, cmp.Or(p.end(logged), err)
 	}
-	for _, warning := range c.Warnings {
+	return p, status, nil
+}
+
+func (p *private) load(adhoc config.Adhoc, progress *progress) (err error) {
+	if p.config, err = adhoc.Load(); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(p.config.Models, func(m fleet.Model) bool { return m.Runtime.Command == nil }) {
+		return errors.New("there is no vLLM to run: `launcherctl runtime install` makes one, or put yours on PATH")
+	}
+	for _, warning := range p.config.Warnings {
 		progress.Println("warning: " + warning.String())
 	}
-	p.model, p.client = c.Models[0].Name, api.NewClient(c.ControlSocket)
-	if err := p.spawn(ctx, adhoc); err != nil {
-		return nil, err
-	}
-	for {
+	p.client = api.NewClient(p.config.ControlSocket)
+	p.feed.client = p.client
+	return nil
+}
+
+// awaitReady waits for every model that loads unasked.
+func (p *private) awaitReady(progress *progress) (status api.Status, err error) {
+	for ; ; err = pause(p.ctx, pollEvery/5) {
+		if err != nil {
+			return status, err
+		}
 		// Another launcher may have taken the socket first, in which case ours is about to say so.
-		if status, err := p.client.Status(p.ctx); err == nil && status.PID == p.cmd.Process.Pid {
-			return p, nil
-		}
-		if err := pause(p.ctx, pollEvery/5); err != nil {
-			_ = p.stop(io.Discard, false)
-			return nil, err
+		if status, err = p.client.Status(p.ctx); err == nil && status.PID == p.cmd.Process.Pid {
+			break
 		}
 	}
+	show := func(text string) {
+		entries, _ := p.feed.next(p.ctx) // the next status will fail in the same way
+		for _, e := range entries {
+			if e.Trouble {
+				progress.Println("warning: " + e.Message)
+			}
+		}
+		progress.Set(text)
+	}
+	for _, m := range p.config.Models {
+		if err == nil && !m.OnDemand {
+			status, err = await(p.ctx, p.client, api.Target{Model: m.Name}, readyAtSecondTry, show)
+		}
+	}
+	return status, err
+}
+
+// reportTrouble tells of crashes and restarts until ctx ends.
+func (p *private) reportTrouble(ctx context.Context) error {
+	return p.feed.follow(ctx, func(entries []events.Entry) {
+		for _, e := range entries {
+			if e.Trouble || e.Attempt > 1 {
+				fmt.Fprintln(p.log, describeEvent(e))
+			}
+		}
+	})
 }
 
 // chooseSocket prefers the user's own, where launcherctl looks unasked.
@@ -90,6 +163,9 @@ func (p *private) spawn(ctx context.Context, adhoc config.Adhoc) error {
 	var complaint bytes.Buffer
 	p.cmd = exec.Command(findLauncherd(), "private")
 	p.cmd.Stderr = &complaint
+	if _, chosen := os.LookupEnv("CUDA_VISIBLE_DEVICES"); adhoc.Granted && !chosen {
+		p.cmd.Env = append(os.Environ(), "CUDA_VISIBLE_DEVICES=")
+	}
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C reaches it through us, and so only once
 	tether, err := p.cmd.StdinPipe()
 	if err != nil {
@@ -115,12 +191,14 @@ func (p *private) spawn(ctx context.Context, adhoc config.Adhoc) error {
 }
 
 // stop ends the launcher and its workers, passing on any further interrupt to hurry it.
-func (p *private) stop(log io.Writer, keepLogs bool) error {
+func (p *private) stop() error { return p.end(false) }
+
+func (p *private) end(keepLogs bool) error {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	defer signal.Stop(signals)
 	if status, err := p.client.Status(context.Background()); err == nil && len(status.Models) > 0 && status.Models[0].InFlight > 0 {
-		fmt.Fprintf(log, "Finishing %d requests; interrupt again to drop them.\n", status.Models[0].InFlight+status.Models[0].Queued)
+		fmt.Fprintf(p.log, "Finishing %d requests; interrupt again to drop them.\n", status.Models[0].InFlight+status.Models[0].Queued)
 	}
 	for {
 		_ = p.cmd.Process.Signal(syscall.SIGTERM)
@@ -144,7 +222,7 @@ var forServe = strings.NewReplacer(
 
 // quoteLog explains a failed start to someone who will have no daemon left to ask.
 func (p *private) quoteLog(failed startError) error {
-	id := fleet.WorkerID{Model: p.model, Replica: replicaOf(failed.worker)}
+	id := fleet.WorkerID{Model: failed.worker.ID[:strings.LastIndexByte(failed.worker.ID, '/')], Replica: replicaOf(failed.worker)}
 	log, err := p.client.Log(context.Background(), fleet.LogQuery{Worker: id, Attempt: failed.attempt(), Lines: 1})
 	failed.worker.Error = forServe.Replace(failed.worker.Error)
 	text := describeFailure(failed.worker)

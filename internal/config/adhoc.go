@@ -2,29 +2,42 @@ package config
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"launcherd/internal/fleet"
 	"launcherd/internal/paths"
 )
 
-// An Adhoc is one model asked for on the command line. An empty field takes its default.
-// Args may hold a secret, so its JSON is not for a command line or a log.
+// An Adhoc is what a command line asks a private launcher to serve. An empty field
+// takes its default. It may hold secrets, so its JSON is not for a command line or a log.
 type Adhoc struct {
 	// Base is a file whose runtimes, keys, devices, metrics and gateway settings apply.
-	// Its models, its plugins, its state folder and its control socket do not.
+	// Its state folder and its control socket do not, nor do models that are not asked for.
 	Base string `json:"base,omitempty"`
 
-	Model          string   `json:"model"`
+	// Model is the name or an alias of one of Base's, or else a repository or a path. Empty means all of Base's.
+	Model     string `json:"model"`
+	Catalogue bool   `json:"catalogue,omitempty"` // Model must be one of Base's
+
 	Name           string   `json:"name,omitempty"` // the default is Model, as for vLLM
 	Runtime        string   `json:"runtime,omitempty"`
 	Args           []string `json:"args,omitempty"`
 	Replicas       string   `json:"replicas,omitempty"`
 	TensorParallel string   `json:"tensor_parallel,omitempty"`
 
+	// Granted says that a scheduler has chosen the GPUs, so all are to be used, whichever Base names.
+	Granted bool `json:"granted,omitempty"`
+
 	Listen []string `json:"listen,omitempty"`
 	Auth   string   `json:"auth,omitempty"`
+
+	// Key makes the launcher one job's own. It is the only key, and the ports are
+	// any that are free: Base's keys, listeners and certificate are not even read.
+	Key string `json:"key,omitempty"`
 
 	StateDir      string `json:"state_dir,omitempty"`
 	ControlSocket string `json:"control_socket,omitempty"`
@@ -33,9 +46,6 @@ type Adhoc struct {
 
 // Load makes the same checks and fills in the same defaults as for a file. The Config has no Path.
 func (a Adhoc) Load() (*Config, error) {
-	if strings.TrimSpace(a.Model) == "" {
-		return nil, Problems{{Message: "no model is named: give a repository such as org/name, or a path"}}
-	}
 	dir, err := filepath.Abs(a.Dir)
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the working folder: %w", err)
@@ -48,26 +58,103 @@ func (a Adhoc) Load() (*Config, error) {
 		return nil, err
 	}
 	n.readFiles()
-	n.Path, n.StateDir, n.ControlSocket = "", paths.UserState(), ""
-	n.modelTables, n.pluginTables, n.borrowed = nil, nil, true
-	nodeKeys.read(n, value{source: &source{dir: dir, report: n.report}, data: a.document()})
-	return n.finish()
+	n.Path, n.StateDir, n.ControlSocket, n.borrowed = "", paths.UserState(), "", true
+
+	typed := func(fields map[string]any) value {
+		return value{source: &source{dir: dir, report: n.report}, data: tableOf(fields)}
+	}
+	nodeKeys.read(n, typed(map[string]any{
+		"state_dir": a.StateDir, "control_socket": a.ControlSocket,
+		"gateway": tableOf(map[string]any{"listen": a.Listen, "auth": a.Auth}),
+	}))
+	if a.Key != "" {
+		n.seal(a)
+	}
+	if err := n.choose(a, typed); err != nil {
+		return nil, cmp.Or(n.report.err(), err) // a file that cannot be read is the likelier cause
+	}
+	c, err := n.finish()
+	if err != nil {
+		return nil, err
+	}
+	for i := range c.Models {
+		n.adapt(a, &c.Models[i], n.modelTables[i])
+	}
+	return c, nil
 }
 
-// document returns the file that would say the same.
-func (a Adhoc) document() map[string]any {
-	return tableOf(map[string]any{
-		"state_dir":      a.StateDir,
-		"control_socket": a.ControlSocket,
-		"gateway":        tableOf(map[string]any{"listen": a.Listen, "auth": a.Auth}),
-		"models": map[string]any{cmp.Or(a.Name, a.Model): tableOf(map[string]any{
-			"model":           a.Model,
-			"runtime":         a.Runtime,
-			"args":            a.Args,
-			"replicas":        a.Replicas,
-			"tensor_parallel": a.TensorParallel,
-		})},
+// seal leaves the gateway with one key, and the node's own ports to the node's daemon.
+func (n *node) seal(a Adhoc) {
+	if a.Listen == nil {
+		n.Gateway.Listen = []fleet.Address{{Network: "tcp", Addr: "127.0.0.1:0"}}
+	}
+	n.Gateway.TLSCert, n.Gateway.TLSKey, n.Metrics = "", "", Metrics{Host: "127.0.0.1"}
+	n.keyTables, n.listen, n.open, n.tlsCert, n.tlsKey = nil, value{}, value{}, value{}, value{}
+	n.Access.Keys = []fleet.Key{{Name: "job", Digest: sha256.Sum256([]byte(a.Key)), MayRaisePriority: true, MayNameTenant: true, MayPinWorker: true}}
+}
+
+// choose leaves the node with the tables of the models that are asked for, and of their plugins.
+func (n *node) choose(a Adhoc, typed func(map[string]any) value) error {
+	settings := map[string]any{"runtime": a.Runtime, "args": a.Args, "replicas": a.Replicas, "tensor_parallel": a.TensorParallel}
+	listed := slices.IndexFunc(n.modelTables, func(table value) bool { return answersTo(table, a.Model) })
+	switch {
+	case listed >= 0:
+		settings["aliases"] = a.Name
+		n.modelTables, n.overrides = n.modelTables[listed:listed+1], typed(settings)
+	case a.Catalogue:
+		return n.unlisted(a.Base)
+	case strings.TrimSpace(a.Model) != "":
+		settings["model"] = a.Model
+		n.modelTables = typed(map[string]any{cmp.Or(a.Name, a.Model): tableOf(settings)}).entries()
+	case len(n.modelTables) == 0:
+		return Problems{{Message: "no model is named: give a repository such as org/name, a path, or a --config that has models"}}
+	default:
+		settings["aliases"] = a.Name
+		n.overrides = typed(settings)
+	}
+	n.pluginTables = slices.DeleteFunc(n.pluginTables, func(plugin value) bool {
+		return !slices.ContainsFunc(n.modelTables, func(table value) bool { return table.at("routing").at("policy").trimmed() == plugin.leaf() })
 	})
+	return nil
+}
+
+func answersTo(table value, name string) bool {
+	return name != "" && (table.leaf() == name || slices.ContainsFunc(table.at("aliases").items(), func(alias value) bool { return alias.trimmed() == name }))
+}
+
+// unlisted does not repeat the name that was asked for, which goes where a line break would be obeyed.
+func (n *node) unlisted(catalogue string) error {
+	if len(n.modelTables) == 0 {
+		return Problems{{File: catalogue, Message: "the catalogue has no models: ask the administrator to add some"}}
+	}
+	var names []string
+	for _, table := range n.modelTables {
+		names = append(names, table.leaf())
+	}
+	return Problems{{File: catalogue, Message: "the catalogue has no model of that name; it has " + strings.Join(names, ", ")}}
+}
+
+// override lays the command line over a model of the file. vLLM's flags add up, and the later wins.
+func (n *node) override(m *model) {
+	written := m.Args
+	m.Args = nil
+	modelKeys.read(m, n.overrides)
+	m.Args = slices.Concat(written, m.Args)
+}
+
+// adapt changes the defaults that suit a node but not a private launcher.
+func (n *node) adapt(a Adhoc, m *fleet.Model, table value) {
+	m.OnDemand = m.OnDemand && len(n.modelTables) > 1 // with nothing to make way for, it may as well load now
+	if !a.Granted {
+		return
+	}
+	m.Devices = nil
+	if a.Replicas == "" && !table.at("replicas").given() {
+		m.Replicas = fleet.Fill
+	}
+	if a.TensorParallel == "" && !table.at("tensor_parallel").given() && m.Flags.TensorParallel == 0 {
+		m.Parallel.Tensor = fleet.Auto
+	}
 }
 
 // tableOf drops the empty fields, and gives lists the type that TOML's have.
@@ -91,6 +178,8 @@ func flagFor(key string) string {
 	switch key {
 	case "model":
 		return "the model"
+	case "aliases":
+		return "--name"
 	case "args":
 		return "vLLM's flags"
 	}

@@ -38,6 +38,7 @@ func (n *node) readModel(table value) *model {
 	}
 	m.answerTo(m.Name, "the name", table)
 	modelKeys.read(m, table)
+	n.override(m)
 	if !table.at("model").given() && !modelKeys.isSplit(table) {
 		table.errorf(`%s does not say what to serve: add model = "org/name" or model = "/path/to/folder"`, table.name())
 	}

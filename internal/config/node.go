@@ -21,6 +21,8 @@ type node struct {
 	// Named tables are read once all the files are, since they may refer across them.
 	runtimeTables, modelTables, pluginTables, keyTables []value
 
+	overrides value // what a command line says of every model
+
 	keys       []Key
 	borrowed   bool // the files lend their keys to a model that they do not hold
 	runtimes   map[string]*runtime
