@@ -4,12 +4,14 @@ PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 MODEL  ?= HuggingFaceTB/SmolLM2-135M-Instruct
 LISTEN ?= 127.0.0.1:8000
 ARGS   ?= --max-model-len 2048 --enforce-eager
+ARCH   ?= $(HOST_ARCH)
 
 # Tools are kept outside the tree, so that a fresh clone finds them again.
 TOOLS         ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/launcherd/tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
 PYTHON_LINT   := $(TOOLS)/python-lint
 PYTHON_CLIENT := $(TOOLS)/python-client
+NFPM          := $(TOOLS)/nfpm-2.48.0/nfpm
 BOX           := $(TOOLS)/box
 BENCH_PEERS   := $(addprefix $(TOOLS)/,nginx/unpacked haproxy/unpacked vllm-router-0.1.17/installed sglang-router-0.3.2/installed)
 
@@ -20,6 +22,16 @@ export VLLM_NO_USAGE_STATS := 1
 RELEASE := $(patsubst v%,%,$(shell git describe --tags --match 'v*' --dirty 2>/dev/null))
 LDFLAGS := $(if $(RELEASE),-X launcherd/internal/version.Number=$(RELEASE))
 
+HOST_ARCH  := $(shell go env GOHOSTARCH)
+VERSION    := $(or $(RELEASE),$(shell sed -n 's/^var Number = "\(.*\)"/\1/p' internal/version/version.go))
+MAINTAINER ?= The launcherd authors <launcherd@example.org>
+DEB         = dist/launcherd_$(VERSION)_$(ARCH).deb
+CROSS       = $(filter-out $(HOST_ARCH),$(ARCH))
+MACHINE     = $(or $(MACHINE_$(ARCH)),$(error ARCH must be amd64 or arm64))
+MACHINE_amd64 := x86_64
+MACHINE_arm64 := aarch64
+
+.PHONY: deb test-real-vllm test-real-host
 .PHONY: build install uninstall run demo test test-race lint test-real test-long bench bench-real runtime box clean
 
 build:
@@ -30,6 +42,11 @@ install: build
 
 uninstall:
 	rm -f '$(DESTDIR)$(PREFIX)/bin/launcherd' '$(DESTDIR)$(PREFIX)/bin/launcherctl'
+
+deb: $(NFPM)
+	$(if $(CROSS),@scripts/apt-install.sh gcc-$(subst _,-,$(MACHINE))-linux-gnu libc6-dev-$(ARCH)-cross)
+	$(if $(CROSS),CC=$(MACHINE)-linux-gnu-gcc) VERSION=$(VERSION) MAINTAINER='$(MAINTAINER)' NFPM='$(NFPM)' \
+		packaging/deb/build.sh $(ARCH) $(DEB)
 
 run: runtime
 	bin/launcherctl serve '$(MODEL)' --listen '$(LISTEN)' -- $(ARGS)
@@ -54,14 +71,21 @@ lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
 	@command -v shellcheck >/dev/null || scripts/apt-install.sh shellcheck
 	go vet -tags real ./...
 	$(GOLANGCI_LINT) run
-	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	git ls-files -z '*.sh' .ci/run 'packaging/deb/p*' | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINT)/bin/ruff check --no-cache
 	git ls-files -z '*.py' ':!*/testdata/*' | xargs -0 $(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null
 
+test-real: test-real-vllm test-real-host
+
 # One package at a time, since each starts engines of several gigabytes.
-test-real: runtime $(PYTHON_CLIENT)/bin/openai-installed
+test-real-vllm: runtime $(PYTHON_CLIENT)/bin/openai-installed
 	LAUNCHERD_TEST_VLLM="$$(scripts/find-vllm.sh)" LAUNCHERD_TEST_PYTHON=$(PYTHON_CLIENT)/bin/python \
 		go test -tags real -count 1 -p 1 -timeout 45m -v -run 'Real|VLLMKeeps' ./e2e ./internal/sim/server
+
+# RUN picks tests by name, and COUNT repeats them.
+test-real-host: build deb box
+	LAUNCHERD_TEST_BOX='$(BOX)' LAUNCHERD_TEST_DEB='$(CURDIR)/$(DEB)' \
+		go test -vet off -tags real -count $(or $(COUNT),1) -parallel 2 -timeout 30m -v -run '$(RUN)' ./e2e/host
 
 test-long:
 	go test -race -count 10 -parallel 8 -timeout 2h ./e2e
@@ -91,6 +115,9 @@ clean:
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+$(NFPM):
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 $(BOX)/ready:
 	scripts/systemd-box.sh build $(@D) munge slurmctld slurmd slurm-client

@@ -61,6 +61,9 @@ func Main(args []string) int {
 	return a.report(err)
 }
 
+// Commands returns the tree of commands, from which the man pages and completions are made.
+func Commands() *cobra.Command { return new(app).rootCommand() }
+
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "launcherctl",
