@@ -1,11 +1,12 @@
 package daemon
 
 import (
-	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
+	"maps"
 	"net"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -16,90 +17,176 @@ import (
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
 	"launcherd/internal/gateway"
+	"launcherd/internal/socket"
 )
 
-// drainLimit is how long accepted requests may go on once the daemon is told to stop.
-const drainLimit = time.Minute
+const (
+	// drainLimit is how long accepted requests may go on once the daemon is told to stop.
+	drainLimit = time.Minute
+
+	// lingerLimit is how long they may go on behind a listener that has been handed over or dropped.
+	lingerLimit = 10 * time.Minute
+)
 
 // A front is the gateway on its listeners.
 type front struct {
 	*gateway.Gateway
-	config    *config.Config
-	listeners []net.Listener
-	server    *http.Server
-	reloading sync.Mutex // so that the keys that were read last are those in force
+	log  *slog.Logger
+	fail func(error) // for a listener that breaks
+
+	mu sync.Mutex // guards what follows, and puts changes in order
+	setup
+	doors map[*socket.Shared]*gateway.Door // also of dropped listeners, until their connections end
 }
 
-func newFront(c *config.Config, listeners []net.Listener, registry *prometheus.Registry, log *slog.Logger) (f *front, err error) {
-	f = &front{Gateway: gateway.New(gateway.Options{MaxBody: c.Gateway.MaxBody, Registry: registry, Log: log}), config: c, listeners: listeners}
-	f.SetAccess(c.Access)
-	if f.server = f.Server(); c.Gateway.TLSCert != "" {
-		f.server.TLSConfig, err = gateway.TLS(c.Gateway.TLSCert, c.Gateway.TLSKey, log)
+// A setup is a configuration with all that the gateway needs for it, and could fail to get.
+type setup struct {
+	config  *config.Config
+	sockets sockets
+	tls     *tls.Config
+}
+
+func newFront(registry *prometheus.Registry, log *slog.Logger, fail func(error)) *front {
+	return &front{
+		Gateway: gateway.New(gateway.Options{Registry: registry, Log: log}),
+		log:     log, fail: fail, doors: map[*socket.Shared]*gateway.Door{},
 	}
-	return f, err
 }
 
-// secure reports whether a listener speaks TLS. A Unix socket has no need to.
-func (f *front) secure(l net.Listener) bool {
-	return f.config.Gateway.TLSCert != "" && l.Addr().Network() == "tcp"
-}
-
-func (f *front) serve(l net.Listener) error {
-	if f.secure(l) {
-		return f.server.ServeTLS(gateway.Listener(l), "", "")
+// configure takes up the addresses, the certificate, the limit on a body and the keys of c: all of them or none.
+func (f *front) configure(c *config.Config) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	next, err := f.prepare(c, f.sockets)
+	if err == nil {
+		f.commit(next)
 	}
-	return f.server.Serve(gateway.Listener(l))
+	return err
 }
 
-func (f *front) endpoints() []string {
-	var endpoints []string
-	for _, l := range f.listeners {
-		endpoints = append(endpoints, api.Endpoint(fleet.Address{Network: l.Addr().Network(), Addr: l.Addr().String()}, f.secure(l)))
+// prepare opens those of c's listeners that are not among open. It changes nothing else.
+func (f *front) prepare(c *config.Config, open sockets) (s setup, err error) {
+	if s.config = c; c.Gateway.TLSCert != "" {
+		if s.tls, err = gateway.TLS(c.Gateway.TLSCert, c.Gateway.TLSKey, f.log); err != nil {
+			return s, err
+		}
+	}
+	if s.sockets, err = open.open(c.Gateway.Listen...); err != nil {
+		setting := "`gateway.listen`"
+		if c.Path == "" {
+			setting = "--listen"
+		}
+		return s, fmt.Errorf("cannot serve on %w; free that address, or choose another with %s", err, setting)
+	}
+	return s, nil
+}
+
+// commit serves on next. The caller holds the lock.
+func (f *front) commit(next setup) {
+	for name, l := range f.sockets.without(next.sockets) { // first, since the new keys may not suit these
+		f.drop(l, next.sockets[name] == nil)
+	}
+	f.SetAccess(next.config.Access)
+	f.SetMaxBody(next.config.Gateway.MaxBody)
+	f.setup = next
+	for _, l := range next.sockets {
+		if door := f.doors[l]; door != nil {
+			door.SetTLS(f.secure(l))
+			continue
+		}
+		f.doors[l] = f.Open(l, f.secure(l), func(err error) { f.fail(cannotListen(l, err)) })
+		f.log.Info("listening", "endpoint", f.endpoint(l))
+	}
+}
+
+func (f *front) drop(l *socket.Shared, unlink bool) {
+	door := f.doors[l]
+	if door.Retire(); unlink {
+		l.Unlink()
+	}
+	f.log.Info("no longer listening", "endpoint", f.endpoint(l))
+	go func() {
+		defer time.AfterFunc(lingerLimit, door.Close).Stop()
+		door.AwaitEmpty()
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		delete(f.doors, l)
+	}()
+}
+
+// secure returns the TLS that a listener speaks, if any. A Unix socket has no need to.
+func (s setup) secure(l net.Listener) *tls.Config {
+	if l.Addr().Network() != "tcp" {
+		return nil
+	}
+	return s.tls
+}
+
+func (s setup) endpoint(l net.Listener) string {
+	return api.Endpoint(fleet.Address{Network: l.Addr().Network(), Addr: l.Addr().String()}, s.secure(l) != nil)
+}
+
+func (f *front) endpoints() (endpoints []string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, name := range namesOf(f.config.Gateway.Listen...) {
+		endpoints = append(endpoints, f.endpoint(f.sockets[name]))
 	}
 	return endpoints
 }
 
 // ReloadKeys takes up the keys that the configuration has now.
 func (f *front) ReloadKeys() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	if f.config.Path == "" {
 		return errors.New("this launcherd was started without a configuration file of its own, so it keeps the keys that it has")
 	}
-	f.reloading.Lock()
-	defer f.reloading.Unlock()
 	access, err := config.LoadAccess(f.config.Path)
 	if err != nil {
 		return err
 	}
 	// The file may have been made safe for other listeners than those that are open.
-	if len(access.Keys) == 0 && len(f.KeyUsage()) > 0 && slices.ContainsFunc(f.listeners, beyondLoopback) {
+	if len(access.Keys) == 0 && len(f.KeyUsage()) > 0 && slices.ContainsFunc(slices.Collect(maps.Values(f.sockets)), beyondLoopback) {
 		return errors.New("that would leave no key on a gateway that listens beyond loopback: add another, or start launcherd anew")
 	}
 	f.SetAccess(access)
 	return nil
 }
 
-func beyondLoopback(l net.Listener) bool {
+func beyondLoopback(l *socket.Shared) bool {
 	addr, ok := l.Addr().(*net.TCPAddr)
 	return ok && !addr.IP.IsLoopback()
 }
 
+// atEveryDoor calls do for all doors at once. The channel is closed when every call has returned.
+func (f *front) atEveryDoor(do func(*gateway.Door)) <-chan struct{} {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var calls sync.WaitGroup
+	for _, door := range f.doors {
+		calls.Go(func() { do(door) })
+	}
+	done := make(chan struct{})
+	go func() {
+		calls.Wait()
+		close(done)
+	}()
+	return done
+}
+
 // drain stops accepting requests and lets the accepted ones end. When time is
 // up, those that still wait are refused, and the others are cut off.
-func (f *front) drain(hurry <-chan struct{}, refuseWaiters func()) {
-	drained := make(chan struct{})
-	go func() {
-		defer close(drained)
-		_ = f.server.Shutdown(context.Background())
-	}()
+func (f *front) drain(timeUp <-chan struct{}, refuseWaiters func()) {
+	drained := f.atEveryDoor((*gateway.Door).Shutdown)
 	select {
 	case <-drained:
-	case <-hurry:
-	case <-time.After(drainLimit):
+	case <-timeUp:
 	}
 	refuseWaiters()
 	select {
 	case <-drained:
 	case <-time.After(250 * time.Millisecond): // for the refusals to be written
 	}
-	f.server.Close()
+	<-f.atEveryDoor((*gateway.Door).Close)
 }

@@ -44,7 +44,7 @@ type Server struct {
 	Events      *events.Log
 	Version     string
 	PID         int
-	Endpoints   []string
+	Endpoints   func() []string
 	MetricsHost string
 }
 

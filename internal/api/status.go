@@ -70,7 +70,7 @@ func (s *Server) status(trusted bool) Status {
 	state := s.Launcher.State()
 	h := state.Hardware
 	status := Status{
-		Version: s.Version, PID: s.PID, Endpoints: s.Endpoints, Models: []Model{}, Plugins: s.Traffic.Plugins(),
+		Version: s.Version, PID: s.PID, Endpoints: s.Endpoints(), Models: []Model{}, Plugins: s.Traffic.Plugins(),
 		Inventory: Inventory{Kind: h.Kind, Devices: len(h.Devices), Stale: h.Stale, Error: h.Error},
 	}
 	if trusted {

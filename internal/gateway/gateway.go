@@ -59,9 +59,8 @@ type Gateway struct {
 	catalog  atomic.Pointer[catalog]
 	access   atomic.Pointer[access]
 	accounts sync.Map // *account by key name, also of keys that have been removed
-	intake   *intake
+	intake   atomic.Pointer[intake]
 	held     atomic.Int64 // bytes of whole requests
-	maxHeld  int64
 	upstream *upstream.Pool
 	metrics  *metrics
 	exporter http.Handler
@@ -70,24 +69,29 @@ type Gateway struct {
 
 // New returns a gateway with no models.
 func New(o Options) *Gateway {
-	maxBody := cmp.Or(o.MaxBody, 64<<20)
-	maxArriving := cmp.Or(o.MaxArriving, max(1<<30, 4*maxBody))
 	registry := cmp.Or(o.Registry, prometheus.NewRegistry())
 	if o.Dial == nil {
 		o.Dial = new(net.Dialer).DialContext
 	}
 	g := &Gateway{
-		intake:   newIntake(maxBody, maxArriving),
-		maxHeld:  cmp.Or(o.MaxHeld, 4*maxArriving),
 		upstream: &upstream.Pool{Dial: o.Dial},
 		metrics:  newMetrics(registry),
 		exporter: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
 		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
 	}
+	g.intake.Store(newIntake(o))
 	g.catalog.Store(newCatalog(nil, g.metrics))
 	g.access.Store(new(access))
 	registry.MustRegister(gateCollector{&g.catalog}, keyCollector{g})
 	return g
+}
+
+// SetMaxBody changes the limit on a body, and with it the default bounds on all
+// bodies. Those that are arriving keep the limits that they began with.
+func (g *Gateway) SetMaxBody(limit int64) {
+	if limit != g.intake.Load().maxBody {
+		g.intake.Store(newIntake(Options{MaxBody: limit}))
+	}
 }
 
 // SetModels replaces what is served. Requests under way keep the gate they have.

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"net/http"
@@ -26,13 +27,19 @@ const (
 // An intake reads request bodies into memory, within bounds.
 type intake struct {
 	maxBody  int64
+	maxHeld  int64
 	arriving *semaphore.Weighted // bytes of buffer held by bodies that are being read
 	trusted  *semaphore.Weighted // the part of those that was set aside on a sender's word
 	decoders chan struct{}       // holds one value for each decoder at work
 }
 
-func newIntake(maxBody, maxArriving int64) *intake {
-	return &intake{maxBody, semaphore.NewWeighted(maxArriving), semaphore.NewWeighted(maxArriving / 4), make(chan struct{}, maxDecoders)}
+func newIntake(o Options) *intake {
+	maxBody := cmp.Or(o.MaxBody, 64<<20)
+	maxArriving := cmp.Or(o.MaxArriving, max(1<<30, 4*maxBody))
+	return &intake{
+		maxBody: maxBody, maxHeld: cmp.Or(o.MaxHeld, 4*maxArriving), decoders: make(chan struct{}, maxDecoders),
+		arriving: semaphore.NewWeighted(maxArriving), trusted: semaphore.NewWeighted(maxArriving / 4),
+	}
 }
 
 // A decoder undoes one Content-Encoding.
@@ -144,7 +151,7 @@ func (c *call) hold() error {
 			c.holds += int64(len(name) + len(value))
 		}
 	}
-	if c.held.Add(c.holds)-c.maxHeld > c.catalog.Load().queueBytes {
+	if c.held.Add(c.holds)-c.intake.Load().maxHeld > c.catalog.Load().queueBytes {
 		return problemf(http.StatusTooManyRequests, "uploads_full",
 			"too many large requests are waiting for an answer; try again shortly").retryAfter(time.Second)
 	}

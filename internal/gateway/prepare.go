@@ -36,7 +36,7 @@ func (c *call) prepare(a *access, engineID string) error {
 }
 
 func (c *call) read(engineID string) (err error) {
-	if c.body, err = c.intake.receive(c.client); err != nil {
+	if c.body, err = c.intake.Load().receive(c.client); err != nil {
 		return err
 	}
 	if err := c.hold(); err != nil {

@@ -18,7 +18,10 @@ import (
 	"launcherd/internal/fleet"
 )
 
-const maxUnixPath = 107
+const (
+	maxUnixPath = 107
+	shortPaths  = "/proc/self/fd/"
+)
 
 // Listen listens on a. A Unix socket is open to every user, like a loopback port.
 func Listen(a fleet.Address) (net.Listener, error) {
@@ -99,7 +102,7 @@ func viaShortPath[T any](path string, use func(string) (T, error)) (T, error) {
 		return none, err
 	}
 	defer dir.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
+	return use(fmt.Sprintf("%s%d/%s", shortPaths, dir.Fd(), filepath.Base(path)))
 }
 
 // Client returns an HTTP client that sends every request to a, whatever its
