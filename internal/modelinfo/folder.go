@@ -48,20 +48,33 @@ func readConfig(dir string) (config, error) {
 // weightsIn returns the size of the weights that belong in a folder, or zero if
 // some are missing and nothing there tells their size.
 func weightsIn(dir string) int64 {
-	if size, ok := indexedWeights(dir); ok {
+	if size, _, ok := indexedWeights(dir); ok {
 		return size
 	}
+	return weightsAmong(sizesIn(dir))
+}
+
+// hasWeights reports whether a folder holds a whole set of weights.
+func hasWeights(dir string) bool {
+	sizes := sizesIn(dir)
+	if _, whole, ok := indexedWeights(dir); ok && sizes["consolidated.safetensors"] == 0 && sizes["consolidated.safetensors.index.json"] == 0 {
+		return whole
+	}
+	return weightsAmong(sizes) > 0
+}
+
+func sizesIn(dir string) map[string]int64 {
 	entries, _ := os.ReadDir(dir)
 	sizes := map[string]int64{}
 	for _, entry := range entries {
 		sizes[entry.Name()] = fileSize(dir, entry.Name())
 	}
-	return weightsAmong(sizes)
+	return sizes
 }
 
 // indexedWeights goes by the index of a sharded checkpoint, which names the files
 // that count and, while some are still to come, knows their total.
-func indexedWeights(dir string) (size int64, ok bool) {
+func indexedWeights(dir string) (size int64, whole, ok bool) {
 	var index struct {
 		Metadata struct {
 			TotalSize float64 `json:"total_size"`
@@ -70,7 +83,7 @@ func indexedWeights(dir string) (size int64, ok bool) {
 	}
 	text, err := readFile(filepath.Join(dir, "model.safetensors.index.json"))
 	if err != nil || json.Unmarshal(text, &index) != nil || len(index.Files) == 0 {
-		return 0, false
+		return 0, false, false
 	}
 
 	counted := map[string]bool{}
@@ -81,11 +94,11 @@ func indexedWeights(dir string) (size int64, ok bool) {
 		counted[name] = true
 		n := fileSize(dir, name)
 		if n == 0 {
-			return wholeBytes(index.Metadata.TotalSize), true
+			return wholeBytes(index.Metadata.TotalSize), false, true
 		}
 		size += n
 	}
-	return size, true
+	return size, true, true
 }
 
 // fileSize follows links, of which a cache's snapshot is made. It is zero for a file that is not there.

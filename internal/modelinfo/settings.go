@@ -21,6 +21,10 @@ func (s settings) isTrue(name string) bool {
 	return slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(s.env.Get(name)))
 }
 
+func (s settings) offline() bool {
+	return s.isTrue("HF_HUB_OFFLINE") || s.isTrue("TRANSFORMERS_OFFLINE")
+}
+
 // path resolves variables, a leading tilde and a relative start. An empty path stays empty.
 func (s settings) path(path string) string {
 	path = os.Expand(path, s.env.Get)
@@ -67,10 +71,14 @@ func revision(m fleet.Model) string { return cmp.Or(m.Flags.Revision, "main") }
 
 // snapshot returns the folder that a cache has, or would have, for the model's revision.
 func snapshot(cache string, m fleet.Model) string {
-	repo := filepath.Join(cache, "models--"+strings.ReplaceAll(m.Source, "/", "--"))
-	commit := revision(m)
-	if ref, err := readFile(filepath.Join(repo, "refs", commit)); err == nil {
-		commit = strings.TrimSpace(string(ref))
+	repo := Repository(cache, m.Source)
+	return filepath.Join(repo, "snapshots", resolve(repo, revision(m)))
+}
+
+// resolve returns the commit that a repository's cache has for a branch or a tag, or else the revision itself.
+func resolve(repo, revision string) string {
+	if ref, err := readFile(filepath.Join(repo, "refs", revision)); err == nil {
+		return strings.TrimSpace(string(ref))
 	}
-	return filepath.Join(repo, "snapshots", commit)
+	return revision
 }

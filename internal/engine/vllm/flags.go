@@ -107,7 +107,14 @@ var flagReaders = map[string]func(*FlagReading, writtenFlag) error{
 	"--disable-log-stats": func(r *FlagReading, _ writtenFlag) error { r.NoStats = true; return nil },
 	"--served-model-name": (*FlagReading).readServedNames,
 	"--hf-token":          (*FlagReading).readHubToken,
-	"--config":            func(*FlagReading, writtenFlag) error { return nil }, // read before the others
+	"--config":            passFlag, // read before the others
+
+	// ReadLoading reads these.
+	"--tokenizer":          passFlag,
+	"--tokenizer-revision": passFlag,
+	"--hf-config-path":     passFlag,
+	"--load-format":        passFlag,
+	"--ignore-patterns":    passFlag,
 
 	"--api-key":       refuseFlag,
 	"--device-ids":    refuseFlag,
@@ -138,6 +145,8 @@ var flagAliases = map[string]string{
 
 	"--device-memory-utilization": "--gpu-memory-utilization",
 }
+
+func passFlag(*FlagReading, writtenFlag) error { return nil }
 
 func refuseFlag(_ *FlagReading, f writtenFlag) error { return ReservedFlagError{f.name} }
 

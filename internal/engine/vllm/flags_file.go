@@ -1,6 +1,7 @@
 package vllm
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -34,26 +35,31 @@ func flagFileName(flags []writtenFlag) (name string, err error) {
 }
 
 func (r *FlagReading) readFile(name, dir string) (errs []error) {
-	if !filepath.IsAbs(name) {
-		name = filepath.Join(dir, name)
-	}
-	settings, err := loadFlagFile(name)
+	flags, err := flagsInFile(name, dir)
 	if err != nil {
 		return []error{err}
 	}
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		values, given := flagFileValues(settings[key])
-		if !given {
-			continue
-		}
-		f := spellFlag(append([]string{"--" + key}, values...))
-		if f.name == "--hf-token" && len(values) > 0 {
+	for _, f := range flags {
+		if f.name == "--hf-token" && len(f.values) > 0 {
 			errs = append(errs, errors.New("vLLM would get hf-token as a flag, which it may log: remove it and set HF_TOKEN"))
 		} else if err := r.read(f); err != nil {
 			errs = append(errs, err)
 		}
 	}
 	return errs
+}
+
+func flagsInFile(name, dir string) (flags []writtenFlag, err error) {
+	if !filepath.IsAbs(name) {
+		name = filepath.Join(dir, name)
+	}
+	settings, err := loadFlagFile(name)
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		if values, given := flagFileValues(settings[key]); given {
+			flags = append(flags, spellFlag(append([]string{"--" + key}, values...)))
+		}
+	}
+	return flags, err
 }
 
 func loadFlagFile(path string) (map[string]any, error) {
@@ -91,6 +97,9 @@ func flagFileValues(value any) (words []string, given bool) {
 			words = append(words, fmt.Sprint(item))
 		}
 		return words, len(words) > 0
+	case map[string]any:
+		text, _ := json.Marshal(value) // what JSON cannot hold is for vLLM to refuse
+		return []string{string(text)}, true
 	}
 	switch word := fmt.Sprint(value); word {
 	case "true", "yes", "Yes", "YES", "on", "On", "ON":

@@ -122,3 +122,6 @@ func (s *Startup) LastLine() string { return s.current().shown() }
 // Progress grows whenever the engine prints anything other than that it is
 // waiting. Only its changes mean something.
 func (s *Startup) Progress() int64 { return s.progress }
+
+// Begun reports whether the engine has accepted its flags and gone on.
+func (s *Startup) Begun() bool { return s.stage > 0 }

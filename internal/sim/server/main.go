@@ -60,6 +60,9 @@ func run(args []string) error {
 	if err != nil {
 		return err
 	}
+	if err := set.readFaults(); err != nil {
+		return err
+	}
 	stopSignals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if set.faults.has("ignore-sigterm") {
 		signal.Ignore(syscall.SIGTERM)

@@ -52,17 +52,21 @@ func readSettings() (*settings, error) {
 		return nil, bad("VLLM_HTTP_TIMEOUT_KEEP_ALIVE", "whole seconds")
 	}
 	s.keepAlive = time.Duration(seconds) * time.Second
+	return s, nil
+}
 
+// readFaults uses up a line of the script, so it waits until the flags have been accepted.
+func (s *settings) readFaults() (err error) {
 	list := os.Getenv("ENGINESIM_FAULTS")
 	if script := os.Getenv("ENGINESIM_SCRIPT"); script != "" {
 		line, err := takeLine(script)
 		if err != nil {
-			return nil, fmt.Errorf("cannot use ENGINESIM_SCRIPT: %w", err)
+			return fmt.Errorf("cannot use ENGINESIM_SCRIPT: %w", err)
 		}
 		list += ";" + line
 	}
 	s.faults, err = parseFaults(list)
-	return s, err
+	return err
 }
 
 // takeLine returns a file's first line, and removes it unless it is the last.

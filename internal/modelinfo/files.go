@@ -1,0 +1,86 @@
+package modelinfo
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"launcherd/internal/fleet"
+)
+
+// Files says where one worker finds its checkpoints.
+type Files struct{ s settings }
+
+// NewFiles is for a worker with the given environment and working folder.
+func NewFiles(env fleet.Env, dir string) Files { return Files{settings{env, dir}} }
+
+// Path resolves a path as the hub's library does.
+func (f Files) Path(path string) string { return f.s.path(path) }
+
+// Cache returns the folder of the hub's cache.
+func (f Files) Cache() string { return f.s.cache() }
+
+// Offline reports whether the worker is told to keep away from the hub.
+func (f Files) Offline() bool { return f.s.offline() }
+
+// Local returns the path of a source that exists here, or that can only be meant as a path.
+func (f Files) Local(source string) (path string, ok bool) {
+	if path = source; !filepath.IsAbs(path) {
+		path = filepath.Join(f.s.dir, path)
+	}
+	_, err := os.Lstat(path)
+	return path, source != "" && (err == nil || pathName.MatchString(source))
+}
+
+// OnHub reports whether a source is a repository that the engine takes from the Hugging Face hub.
+func (f Files) OnHub(source string) bool {
+	_, local := f.Local(source)
+	elsewhere := f.s.isTrue("VLLM_USE_MODELSCOPE") || f.s.env.Get("VLLM_MODEL_REDIRECT_PATH") != ""
+	return repoName.MatchString(source) && !local && !elsewhere
+}
+
+var (
+	pathName   = regexp.MustCompile(`^(\.\.?|~)?/`)
+	commitName = regexp.MustCompile(`^[0-9a-f]{40}$`)
+)
+
+// IsCommit reports whether a revision names the same files for ever.
+func IsCommit(revision string) bool { return commitName.MatchString(revision) }
+
+// Repository returns the folder that a cache has, or would have, for a repository.
+func Repository(cache, source string) string {
+	return filepath.Join(cache, "models--"+strings.ReplaceAll(source, "/", "--"))
+}
+
+// Cached is what the caches hold of one revision of a repository.
+type Cached struct {
+	Commit  string // empty if they do not know which it is
+	Folder  string // in the hub's cache
+	Config  bool
+	Weights bool // all of them
+
+	// Speculator marks a draft that names its own target, which vLLM then loads from another repository.
+	Speculator bool
+}
+
+// Complete reports whether an engine has nothing large left to fetch.
+func (c Cached) Complete() bool { return c.Config && c.Weights }
+
+// Cached looks for a revision, which is main if empty. The weights are in downloadDir if that is set.
+func (f Files) Cached(source, revision, downloadDir string) Cached {
+	repo := Repository(f.Cache(), source)
+	commit := resolve(repo, cmp.Or(revision, "main"))
+	if !IsCommit(commit) {
+		return Cached{}
+	}
+	folder := filepath.Join(repo, "snapshots", commit)
+	config, err := readConfig(folder)
+	return Cached{
+		Commit: commit, Folder: folder,
+		Config:     err == nil || fileSize(folder, "params.json") > 0, // Mistral's own format
+		Weights:    hasWeights(filepath.Join(Repository(cmp.Or(f.Path(downloadDir), f.Cache()), source), "snapshots", commit)),
+		Speculator: config.has("speculators_config"),
+	}
+}

@@ -1,0 +1,116 @@
+package preflight
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"maps"
+	"os/exec"
+	"slices"
+	"syscall"
+	"time"
+
+	"launcherd/internal/fleet"
+	"launcherd/internal/proctree"
+)
+
+const (
+	keptOutput = 64 << 10 // bytes, from the end of a child's output
+	minSecret  = 6        // a shorter value is left alone, as in a worker's log
+
+	markName = "LAUNCHERD_CHECK"
+)
+
+// A child is a program that a check runs. Nothing that it starts outlives it,
+// its context or the daemon.
+type child struct {
+	argv   []string
+	env    fleet.Env // on top of the worker's
+	stdin  io.Reader
+	stdout io.Writer // nil to have it in the log
+	watch  io.Writer // gets a copy of the log as it comes; may be nil
+}
+
+// run returns the end of the child's log, without secrets, and how it ended.
+// The error is the cause of ctx's end, or says why the child could not start.
+func (c check) run(ctx context.Context, ch child) ([]byte, fleet.Exit, error) {
+	group, end, err := tetheredGroup()
+	if err != nil {
+		return nil, fleet.Exit{}, err
+	}
+	defer proctree.KillMarked(markName + "=" + c.scratch) // those that left the group
+	defer end()
+
+	cmd := exec.CommandContext(ctx, ch.argv[0], ch.argv[1:]...)
+	env := c.env.With(ch.env).With(fleet.Env{"TMPDIR": {Text: c.scratch}, "VLLM_RPC_BASE_PATH": {Text: c.scratch}, markName: {Text: c.scratch}})
+	delete(env, "LAUNCHERD_WORKER") // or the sweep after a worker could take it for a stray
+	for name, value := range env {
+		cmd.Env = append(cmd.Env, name+"="+value.Text)
+	}
+	var log tail
+	cmd.Stderr = io.MultiWriter(&log, cmp.Or(ch.watch, io.Discard))
+	cmd.Dir, cmd.Stdin, cmd.Stdout = c.dir, ch.stdin, cmp.Or(ch.stdout, cmd.Stderr)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
+	cmd.Cancel = func() error { return syscall.Kill(-group, syscall.SIGTERM) } // a fetch has half-written files to remove
+	cmd.WaitDelay = 2 * time.Second
+
+	err = cmd.Run()
+	if ctx.Err() != nil || cmd.ProcessState == nil {
+		return c.hide(log.lines()), fleet.Exit{}, cmp.Or(context.Cause(ctx), err)
+	}
+	exit := fleet.Exit{Code: cmd.ProcessState.ExitCode()}
+	if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		exit = fleet.Exit{Signal: int(status.Signal())}
+	}
+	return c.hide(log.lines()), exit, nil
+}
+
+// tetheredGroup makes a process group that is killed when end is called or this
+// process dies. A parent-death signal would miss the children of a wrapper script.
+func tetheredGroup() (group int, end func(), err error) {
+	leader := exec.Command("/bin/sh", "-c", "trap '' TERM; read -r _; kill -s TERM 0; sleep 2; kill -s KILL 0")
+	leader.Env, leader.SysProcAttr = []string{}, &syscall.SysProcAttr{Setpgid: true}
+	if _, err := leader.StdinPipe(); err != nil {
+		return 0, nil, err
+	}
+	if err := leader.Start(); err != nil {
+		return 0, nil, err
+	}
+	return leader.Process.Pid, func() {
+		_ = syscall.Kill(-leader.Process.Pid, syscall.SIGKILL) // the number is ours until the leader is reaped
+		_ = leader.Wait()
+	}, nil
+}
+
+// hide takes the worker's secrets out of text, the longest first, since one may hold another.
+func (c check) hide(text []byte) []byte {
+	for _, v := range slices.SortedFunc(maps.Values(c.env), func(a, b fleet.Value) int { return len(b.Text) - len(a.Text) }) {
+		if v.Secret && len(v.Text) >= minSecret {
+			text = bytes.ReplaceAll(text, []byte(v.Text), []byte(fleet.Hidden))
+		}
+	}
+	return text
+}
+
+// A tail keeps the end of what is written to it.
+type tail struct {
+	kept []byte
+	cut  bool
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	if t.kept = append(t.kept, p...); len(t.kept) > keptOutput {
+		t.kept, t.cut = t.kept[len(t.kept)-keptOutput:], true
+	}
+	return len(p), nil
+}
+
+// lines leaves out a line that has lost its start, which may have been the start of a secret.
+func (t *tail) lines() []byte {
+	if !t.cut {
+		return t.kept
+	}
+	_, whole, _ := bytes.Cut(t.kept, []byte("\n"))
+	return whole
+}

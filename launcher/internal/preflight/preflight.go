@@ -1,0 +1,53 @@
+// Package preflight finds out whether a model's workers could start, and fetches
+// what they will load, while those that they replace still serve. It runs in the
+// daemon, so it meets the permissions and the sandbox that a worker will meet.
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"launcherd/internal/engine/vllm"
+	"launcherd/internal/fleet"
+	"launcherd/internal/modelinfo"
+)
+
+// A check is one model's preflight.
+type check struct {
+	runtime  fleet.Runtime
+	flags    []string // what follows `serve MODEL`
+	loading  vllm.Loading
+	dir      string
+	env      fleet.Env
+	files    modelinfo.Files
+	scratch  string
+	progress func(string)
+}
+
+// Run checks the paths and the flags of a worker of m, which would be started with
+// command and with env as its whole environment, and fetches its weights. progress
+// is given lines for the operator, one at a time and only until Run returns.
+func Run(ctx context.Context, m fleet.Model, command fleet.Command, env fleet.Env, progress func(string)) error {
+	if len(m.Runtime.Command) == 0 {
+		return fmt.Errorf("runtime %q is not installed: run `launcherctl runtime install %[1]s`, or set its command", m.Runtime.Name)
+	}
+	flags := command.Argv[min(len(m.Runtime.Command)+2, len(command.Argv)):]
+	c := check{
+		runtime: m.Runtime, flags: flags, loading: vllm.ReadLoading(m.Source, flags, command.Dir),
+		dir: command.Dir, env: env, files: modelinfo.NewFiles(env, command.Dir), progress: progress,
+	}
+	if err := c.paths(); err != nil {
+		return err
+	}
+
+	var err error
+	if c.scratch, err = os.MkdirTemp("", "launcherd-check-"); err != nil {
+		return fmt.Errorf("cannot make a scratch folder: %w", err)
+	}
+	defer os.RemoveAll(c.scratch)
+	if err := c.tryFlags(ctx); err != nil {
+		return err
+	}
+	return c.fetch(ctx)
+}
