@@ -71,7 +71,7 @@ lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
 	@command -v shellcheck >/dev/null || scripts/apt-install.sh shellcheck
 	go vet -tags real ./...
 	$(GOLANGCI_LINT) run
-	git ls-files -z '*.sh' .ci/run 'packaging/deb/p*' | xargs -0 shellcheck
+	git ls-files -z '*.sh' .ci/run 'packaging/deb/p*' packaging/slurm | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINT)/bin/ruff check --no-cache
 	git ls-files -z '*.py' ':!*/testdata/*' | xargs -0 $(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null
 
