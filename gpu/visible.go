@@ -15,7 +15,7 @@ import (
 // cards that cannot be opened, which CUDA may not, so beside one it uses UUIDs.
 func Env(inv fleet.Inventory, devices []int) fleet.Env {
 	names := fleet.JoinIndexes(devices)
-	if !inv.Saved && slices.ContainsFunc(inv.Devices, func(d fleet.Device) bool { return d.UUID == "" }) {
+	if !inv.Saved && slices.ContainsFunc(inv.Devices, func(d fleet.Device) bool { return d.UUID == "" || d.Health.Lost }) {
 		uuids := make([]string, len(devices))
 		for i, index := range devices {
 			d, _ := inv.Device(index)
@@ -45,7 +45,10 @@ func Restrict(inv fleet.Inventory, visible string) (fleet.Inventory, error) {
 
 	named := map[int]bool{}
 	for entry := range strings.FieldsSeq(strings.ReplaceAll(visible, ",", " ")) {
-		index, err := find(inv, entry)
+		index, err := Find(inv, entry)
+		if err != nil && mayBeLost(inv, entry) {
+			continue
+		}
 		if err != nil {
 			return fleet.Inventory{}, fmt.Errorf(`cannot apply CUDA_VISIBLE_DEVICES=%q: %w; correct the variable or unset it`, visible, err)
 		}
@@ -61,15 +64,23 @@ func Restrict(inv fleet.Inventory, visible string) (fleet.Inventory, error) {
 	return inv, nil
 }
 
-// find returns the index of the one device that an entry names.
-func find(inv fleet.Inventory, entry string) (int, error) {
+// mayBeLost reports whether an entry may be the UUID of a card that can no longer tell its own.
+func mayBeLost(inv fleet.Inventory, entry string) bool {
+	prefix := strings.ToUpper(entry)
+	return strings.HasPrefix(prefix, "GPU-") &&
+		!slices.ContainsFunc(inv.Devices, func(d fleet.Device) bool { return strings.HasPrefix(strings.ToUpper(d.UUID), prefix) }) &&
+		slices.ContainsFunc(inv.Devices, func(d fleet.Device) bool { return d.Health.Lost && d.UUID == "" })
+}
+
+// Find returns the index of the one device that an entry names: an index, a UUID or the start of one.
+func Find(inv fleet.Inventory, entry string) (int, error) {
 	index, err := strconv.Atoi(entry)
 	isIndex, prefix := err == nil, strings.ToUpper(entry)
 
 	var all, matches []int
 	for _, d := range inv.Devices {
 		all = append(all, d.Index)
-		if isIndex && d.Index == index || !isIndex && strings.HasPrefix(strings.ToUpper(d.UUID), prefix) {
+		if isIndex && d.Index == index || !isIndex && entry != "" && strings.HasPrefix(strings.ToUpper(d.UUID), prefix) {
 			matches = append(matches, d.Index)
 		}
 	}

@@ -1,5 +1,5 @@
 // Command launcherd serves language models from this node's GPUs. It also runs
-// as its own helpers: the shim of each worker, and the probe of the GPUs.
+// as its own helpers: the shim of each worker, and the probe and the watcher of the GPUs.
 package main
 
 import (
@@ -32,6 +32,8 @@ func main() {
 		err = launcher.Shim(args[1])
 	case len(args) == 1 && args[0] == "probe":
 		err = nvmlprobe.Run(os.Stdout)
+	case len(args) > 1 && args[0] == "watch":
+		err = nvmlprobe.Watch(args[1:], os.Stdin, os.Stdout)
 	case len(args) == 1 && args[0] == "private":
 		err = runPrivate()
 	default:

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // A Kind is what a node's workers compute on.
@@ -57,7 +58,36 @@ type Device struct {
 	NUMA       int          `json:"numa"`
 	Links      map[int]Link `json:"links,omitempty"` // by the peer's index
 	Processes  []Process    `json:"processes,omitempty"`
+	Health     Health       `json:"health,omitzero"`
 	Hold       Hold         `json:"hold,omitzero"`
+}
+
+// Health is what the driver says about a GPU's condition. What it cannot tell is zero.
+type Health struct {
+	Lost         bool     `json:"lost,omitempty"`
+	Recovery     Recovery `json:"recovery,omitempty"`
+	Uncorrected  uint64   `json:"uncorrected_errors,omitempty"` // ECC errors since the last reset
+	RemappedRows int      `json:"remapped_rows,omitempty"`
+	RemapPending bool     `json:"remap_pending,omitempty"`
+	RemapFailed  bool     `json:"remap_failed,omitempty"`
+	FabricFailed bool     `json:"fabric_failed,omitempty"`
+}
+
+// A Recovery is the driver's own verdict on what a GPU needs. An older driver has none to give.
+type Recovery string
+
+// The verdicts that are known. A newer driver's others are given by number.
+const (
+	NeedsNothing Recovery = "none"
+	NeedsReset   Recovery = "reset"
+	NeedsReboot  Recovery = "reboot"
+	NeedsIMEX    Recovery = "imex" // the NVLink domain that spans nodes has to be recovered
+)
+
+// An Xid is an error that the driver reports of a GPU as it happens.
+type Xid struct {
+	UUID string `json:"uuid,omitempty"`
+	Code int    `json:"code,omitempty"`
 }
 
 // A Process is a program that uses a device.
@@ -69,9 +99,10 @@ type Process struct {
 
 // A Hold keeps new workers off a device. The zero Hold holds nothing.
 type Hold struct {
-	Reason  string   `json:"reason"`            // completes "GPU 3 is ...", as in "outside CUDA_VISIBLE_DEVICES"
-	Passing bool     `json:"passing,omitempty"` // it should end unaided, so it is worth waiting for
-	Kind    HoldKind `json:"kind,omitempty"`    // if it has one, the workers that are there must leave
+	Reason  string    `json:"reason"`            // completes "GPU 3 is ...", as in "outside CUDA_VISIBLE_DEVICES"
+	Passing bool      `json:"passing,omitempty"` // it should end unaided, so it is worth waiting for
+	Kind    HoldKind  `json:"kind,omitempty"`    // if it has one, the workers that are there must leave
+	Since   time.Time `json:"since,omitzero"`    // where that is known
 }
 
 // A HoldKind says how a device's workers leave it.

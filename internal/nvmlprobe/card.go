@@ -29,8 +29,7 @@ func readCard(index int) *card {
 	c := &card{Device: fleet.Device{Index: index, NUMA: fleet.UnknownNUMA, Links: map[int]fleet.Link{}}}
 	handle, ret := nvml.DeviceGetHandleByIndex(index)
 	if ret != nvml.SUCCESS {
-		c.Hold = unreachable(ret)
-		return c
+		return c.unreachable(ret)
 	}
 
 	c.UUID, _ = handle.GetUUID()
@@ -48,14 +47,21 @@ func readCard(index int) *card {
 		c.Unified = true
 		c.Memory, c.Free = hostMemory()
 	default:
-		c.Hold = unreachable(ret)
-		return c
+		return c.unreachable(ret)
 	}
 
 	c.handle = handle
 	c.NUMA = memoryNode(handle)
 	c.Processes = processes(handle)
-	c.Hold = cmp.Or(computeHold(handle), fabricHold(handle))
+	c.Health = readHealth(handle)
+	fabric := fabricHold(handle)
+	c.Health.FabricFailed = fabric.Reason != "" && !fabric.Passing
+	c.Hold = cmp.Or(computeHold(handle), fabric)
+	return c
+}
+
+func (c *card) unreachable(ret nvml.Return) *card {
+	c.Hold, c.Health.Lost = errorHold(ret), ret == nvml.ERROR_GPU_IS_LOST
 	return c
 }
 

@@ -8,8 +8,8 @@ import (
 	"launcherd/internal/fleet"
 )
 
-// unreachable is the hold on a card for which the driver returns an error.
-func unreachable(ret nvml.Return) fleet.Hold {
+// errorHold is the hold on a card for which the driver returns an error.
+func errorHold(ret nvml.Return) fleet.Hold {
 	switch ret {
 	case nvml.ERROR_GPU_IS_LOST:
 		return fleet.Hold{Reason: "lost to the driver (reboot the node)"}

@@ -1,7 +1,7 @@
 // Package nvmlprobe reads the node's GPUs from NVML, the NVIDIA driver's library.
 //
-// It is the only importer of go-nvml, and it belongs in the child process of a
-// gpu.Prober: NVML can block for good, and calling a function that the installed
+// It is the only importer of go-nvml, and it belongs in a child process, the probe
+// or the watcher: NVML can block for good, and calling a function that the installed
 // driver lacks kills the caller. So every function beyond the few that name and
 // measure a card is looked up before it is called.
 package nvmlprobe

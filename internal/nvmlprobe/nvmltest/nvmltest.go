@@ -9,6 +9,7 @@ package nvmltest
 import (
 	"bytes"
 	"cmp"
+	"crypto/rand"
 	_ "embed"
 	"fmt"
 	"os"
@@ -67,11 +68,13 @@ type Node struct {
 	Driver        string // empty for 580.95.05
 	CUDA          int    // as NVML gives it; zero for 13000, which is 13.0
 	InitCode      int    // what nvmlInit returns
-	Hang          bool   // nvmlInit blocks until a Node without Hang is written
+	Hang          bool   // nvmlInit and the wait for events block until a Node without Hang is written
 	FabricPending bool   // the NVLink fabric's state is "in progress"
 	Unified       bool   // the cards use the host's memory
 
 	ReversedMinors bool // the last card is /dev/nvidia0, and so on
+	Consumer       bool // the cards have no ECC and remap no rows
+	Advises        bool // the driver has a recovery action for every card, as from release 565
 }
 
 // A Card is what sets one GPU apart. The zero Card is healthy and idle.
@@ -90,6 +93,31 @@ type Card struct {
 	NoP2P           bool // its NVLinks are up, but reach no peer
 	MemoryCode      int  // what asking for its memory returns
 	FabricCode      int  // how joining an NVSwitch fabric ended
+
+	Recovery                  int // the action that the driver advises, such as Reset
+	Uncorrected, RemappedRows int
+	RemapPending, RemapFailed bool
+	NoEvents                  bool // it cannot be watched
+}
+
+// Actions for Card.Recovery, as in nvml.h.
+const (
+	Reset  = 1
+	Reboot = 2
+)
+
+// RaiseXid has a card of the node at path report an Xid. Unlike a real one it is
+// kept until a watcher listens to that card, so a test need not wait for one.
+func RaiseXid(t testing.TB, path string, gpu, xid int) {
+	t.Helper()
+	dir := path + ".xids"
+	err := os.MkdirAll(dir, 0o755)
+	if err == nil {
+		err = os.WriteFile(filepath.Join(dir, fmt.Sprintf("%d-%d-%s", gpu, xid, rand.Text())), nil, 0o644)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
 // UUID returns the UUID of the card with the given index.
@@ -114,7 +142,7 @@ func (n Node) Write(t testing.TB, path string) {
 	put("", map[string]any{
 		"gpus": n.GPUs, "memory_mib": n.MemoryMiB, "nvswitch": n.NVSwitch, "driver": n.Driver, "cuda": n.CUDA,
 		"init": n.InitCode, "hang": n.Hang, "fabric_pending": n.FabricPending, "unified": n.Unified,
-		"reversed_minors": n.ReversedMinors,
+		"reversed_minors": n.ReversedMinors, "consumer": n.Consumer, "advises": n.Advises,
 	})
 	for _, pair := range n.Bridges {
 		fmt.Fprintf(&file, "gpu%[1]d.bridge=%[2]d\ngpu%[2]d.bridge=%[1]d\n", pair[0], pair[1])
@@ -125,6 +153,8 @@ func (n Node) Write(t testing.TB, path string) {
 			"pid": c.PID, "process": c.Process, "graphics_only": c.GraphicsOnly,
 			"lost": c.Lost, "forbidden": c.Forbidden, "mig": c.MIG, "prohibited": c.Prohibited,
 			"no_p2p": c.NoP2P, "memory_code": c.MemoryCode, "fabric_code": c.FabricCode,
+			"recovery": c.Recovery, "uncorrected": c.Uncorrected, "remapped_rows": c.RemappedRows,
+			"remap_pending": c.RemapPending, "remap_failed": c.RemapFailed, "no_events": c.NoEvents,
 		})
 	}
 	if err := renameio.WriteFile(path, file.Bytes(), 0o644); err != nil {

@@ -5,6 +5,7 @@
  */
 #define NVML_NO_UNVERSIONED_FUNC_DEFS 1
 #include "nvml.h"
+#include <dirent.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,6 +112,64 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t d, nvmlGpuFabricInfo_t *fab
   *fabric = (nvmlGpuFabricInfo_t){.state = pending ? NVML_GPU_FABRIC_STATE_IN_PROGRESS : NVML_GPU_FABRIC_STATE_COMPLETED,
                                   .status = number(idx(d), "fabric_code", OK)};
   return OK;
+}
+
+/* Health. A consumer card supports none of it, and leaves rubbish in the results. */
+
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t d, nvmlMemoryErrorType_t type, nvmlEccCounterType_t counter, unsigned long long *n) {
+  int consumer = on(idx(d), "consumer");
+  *n = !consumer && type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC ? number(idx(d), "uncorrected", 0) : 99;
+  return consumer ? NVML_ERROR_NOT_SUPPORTED : OK;
+}
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t d, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+  *corrected = *uncorrected = *pending = *failed = 1;
+  if (on(idx(d), "consumer") || on(idx(d), "mig")) return NVML_ERROR_NOT_SUPPORTED;
+  *corrected = 0, *uncorrected = number(idx(d), "remapped_rows", 0);
+  *pending = on(idx(d), "remap_pending"), *failed = on(idx(d), "remap_failed");
+  return OK;
+}
+/* The call succeeds even for a field that the driver does not know. */
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t d, int n, nvmlFieldValue_t *fields) {
+  for (nvmlFieldValue_t *f = fields; f < fields + n; f++) {
+    int known = f->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION && (on(idx(d), "advises") || on(idx(d), "recovery"));
+    f->nvmlReturn = known ? OK : NVML_ERROR_NOT_SUPPORTED;
+    f->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+    f->value.uiVal = known ? number(idx(d), "recovery", 0) : 1;
+  }
+  return OK;
+}
+
+/* Events: each is a file "GPU-XID-anything" in the folder FAKE_NVML.xids, and goes to whoever unlinks it. */
+
+static uint64_t registered;
+
+static int take_xid(nvmlEventData_t *data) {
+  char path[4096];
+  snprintf(path, sizeof path, "%s.xids", getenv("FAKE_NVML"));
+  DIR *dir = opendir(path);
+  if (!dir) return 0;
+  int gpu, xid, taken = 0;
+  for (struct dirent *entry; !taken && (entry = readdir(dir));)
+    taken = sscanf(entry->d_name, "%d-%d-", &gpu, &xid) == 2 && registered >> gpu & 1 && unlinkat(dirfd(dir), entry->d_name, 0) == 0;
+  closedir(dir);
+  if (taken) *data = (nvmlEventData_t){.device = handle(gpu), .eventType = nvmlEventTypeXidCriticalError, .eventData = xid};
+  return taken;
+}
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) { *set = (nvmlEventSet_t){(void *)(1 << 16)}; return OK; }
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t d, unsigned long long types, nvmlEventSet_t set) {
+  if (on(idx(d), "no_events")) return NVML_ERROR_NOT_SUPPORTED;
+  if (types & nvmlEventTypeXidCriticalError) registered |= 1ULL << idx(d);
+  return OK;
+}
+/* It may time out early, as the real one does when it is interrupted. */
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsigned timeout_ms) {
+  for (load(); on(WHOLE_NODE, "hang"); load()) usleep(20000);
+  if (take_xid(data)) return OK;
+  for (int gpu = 0; gpu < count(); gpu++)
+    if (registered >> gpu & 1 && on(gpu, "lost")) return NVML_ERROR_GPU_IS_LOST;
+  usleep(50000);
+  return NVML_ERROR_TIMEOUT;
 }
 
 /* Processes: at most one a card. One that holds no memory reports "not available". */
