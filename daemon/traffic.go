@@ -60,8 +60,6 @@ func (t *traffic) Publish(s fleet.State) {
 	t.monitor.Watch(s)
 }
 
-func (t *traffic) InFlight(a fleet.Attempt) int { return t.Usage(a.Worker.Model).Workers[a] }
-
 func (t *traffic) Requests(a fleet.Attempt) []fleet.Request {
 	if gate := t.gates[a.Worker.Model]; gate != nil {
 		return gate.Requests(a)

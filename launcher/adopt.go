@@ -14,7 +14,7 @@ import (
 
 // adopt takes over from the records whatever an earlier daemon left.
 func (l *Launcher) adopt() error {
-	records, err := l.host.Records.Latest()
+	records, err := l.host.Records.All()
 	if err != nil {
 		return err
 	}
@@ -23,34 +23,47 @@ func (l *Launcher) adopt() error {
 		if err == nil {
 			l.ports[spec.Attempt.Worker] = spec.MetricsPort
 		}
-		if _, err := r.Exit(); err == nil {
+		if _, ended := r.Exit(); ended == nil {
 			continue
 		}
 		if err != nil {
 			l.discard(r, err)
-			continue
-		}
-		w := &worker{Worker: plan.Worker{Placement: spec.Placement}, spec: spec, step: "being adopted"}
-		l.workers[w.ID()] = w
-		if r.Running() {
-			l.resume(w)
 		} else {
-			// The host went down, or the shim was killed. With no digest, it is swept and then placed afresh.
-			w.Enter(fleet.Stopping, time.Now())
+			l.resume(r, spec)
 		}
-		m, _ := l.wanted.Model(w.ID().Model)
-		l.supervise(w, m.Model, nil)
 	}
 	return nil
 }
 
-// resume picks up a running worker as a starting one, which it is until it has answered us.
-func (l *Launcher) resume(w *worker) {
-	w.Digest = w.spec.Digest
-	w.Enter(fleet.Starting, time.Now())
-	// A worker that serves is worth more than its metrics port, so it is kept even if none can be had.
-	w.spec.MetricsPort, _ = l.openPort(w.ID())
-	l.record(w, fleet.Event{Kind: "adopted", Message: "was left running, and has been adopted"})
+// resume picks up an attempt that has no recorded end, in the phase that it had reached.
+func (l *Launcher) resume(r record.Record, spec record.Spec) {
+	now := time.Now()
+	w := l.add(plannedAs(spec), spec)
+	if w.Enter(fleet.Starting, now); r.Running() && !r.Stopping() {
+		if ready, err := r.Ready(); err == nil {
+			l.serve(w, ready)
+		}
+		if i := l.wanted.Index(w.ID().Model); i >= 0 {
+			l.wanted.Models[i].SetLoaded(true, now)
+		}
+		pids, _ := r.PIDs() // a shim that has only just begun tells them in a moment
+		w.pid, w.step = pids.Engine, "being adopted"
+		// A worker that serves is worth more than its metrics port, so it is kept even if none can be had.
+		w.spec.MetricsPort, _ = l.openPort(w.ID())
+		l.record(w, fleet.Event{Kind: "adopted", Message: "was left running, and has been adopted"})
+	} else {
+		// It was on its way out, the host went down, or its shim was killed. It is swept, and then placed afresh.
+		w.Replace = plan.Now
+		w.Enter(fleet.Stopping, now)
+	}
+	m, _ := l.wanted.Model(w.ID().Model)
+	if l.supervise(w, m.Model, nil); w.Phase == fleet.Stopping {
+		w.stop()
+	}
+}
+
+func plannedAs(spec record.Spec) plan.Worker {
+	return plan.Worker{Placement: spec.Placement, Digest: spec.Digest, Share: spec.Share, Adopted: true}
 }
 
 // discard ends the worker of a record that cannot be read, since nothing says what it is or where.

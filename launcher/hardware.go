@@ -1,16 +1,24 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"launcherd/internal/fleet"
+	"launcherd/launcher/internal/plan"
 )
 
 // hardware is the last inventory, and the bookkeeping for the next.
 type hardware struct {
 	fleet.Hardware
+	probed       fleet.Inventory // before Options.Hold
+	leftovers    map[int]leftover
 	probing      bool
 	began, ended time.Time // of the last probe that has ended
 	changedAt    time.Time
@@ -59,7 +67,38 @@ func (l *Launcher) probed(began time.Time, inv fleet.Inventory, err error) {
 	if h.Stale {
 		l.traffic.Record(fleet.Event{Kind: "hardware", Message: "the GPUs can be read again"})
 	}
-	h.Hardware = fleet.Hardware{Inventory: inv, ReadAt: h.ended}
+	h.Hardware, h.probed = fleet.Hardware{Inventory: inv, ReadAt: h.ended}, inv
+	maps.DeleteFunc(h.leftovers, func(index int, left leftover) bool {
+		d, _ := inv.Device(index)
+		return d.Free >= left.needs
+	})
+}
+
+// A leftover is a device whose memory did not come back when a worker ended.
+type leftover struct {
+	worker fleet.WorkerID
+	needs  int64
+}
+
+func (h *hardware) noteLeftover(s plan.Shortage, worker fleet.WorkerID) {
+	if h.leftovers == nil {
+		h.leftovers = map[int]leftover{}
+	}
+	h.leftovers[s.Index] = leftover{worker, s.Needs}
+}
+
+// notes says what keeps workers off devices that are ours.
+func (h *hardware) notes() (notes []string) {
+	for _, d := range h.Devices {
+		if d.Hold.Kind != "" {
+			notes = append(notes, fmt.Sprintf("GPU %d is %s", d.Index, d.Hold.Reason))
+		}
+		if left, ok := h.leftovers[d.Index]; ok {
+			holder := cmp.Or(plan.Holders(d), fmt.Sprintf(" (by no process that the driver lists, so it may take `nvidia-smi --gpu-reset -i %d`)", d.Index))
+			notes = append(notes, fmt.Sprintf("GPU %d: since %s left it, %s is still held%s", d.Index, left.worker, humanize.IBytes(uint64(d.Memory-d.Free)), holder))
+		}
+	}
+	return notes
 }
 
 // errGPUsGone keeps a node whose driver is being upgraded from passing for one without GPUs.

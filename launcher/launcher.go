@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,13 +22,8 @@ import (
 	"launcherd/launcher/internal/site"
 )
 
-const (
-	// drainLimit is how long a worker that is to be stopped or restarted may finish its requests.
-	drainLimit = time.Minute
-
-	// stopLimit bounds a shutdown, which a process that is stuck in the driver could hold up for ever.
-	stopLimit = shim.Grace + 20*time.Second
-)
+// stopLimit bounds a shutdown, which a process that is stuck in the driver could hold up for ever.
+const stopLimit = shim.Grace + 20*time.Second
 
 // Options says what a launcher runs, and where.
 type Options struct {
@@ -38,6 +34,20 @@ type Options struct {
 	Loopback  string   // where engines that cannot take a Unix socket listen
 	Launcherd string   // the program that runs Shim when called as `launcherd shim DIR`
 	Tethered  bool     // workers die with this process, and are not left for the next to adopt
+
+	// Hold, if set, returns an inventory with the holds that the driver knows
+	// nothing of. It is called often, and must leave its argument as it is.
+	Hold func(fleet.Inventory) fleet.Inventory
+
+	// Shared, if set, reports whether an earlier daemon may still have requests on the workers.
+	Shared func() bool
+}
+
+func (o Options) held(inv fleet.Inventory) fleet.Inventory {
+	if o.Hold == nil {
+		return inv
+	}
+	return o.Hold(inv)
 }
 
 // Traffic is the rest of the daemon, as the launcher needs it. Its methods are
@@ -45,7 +55,7 @@ type Options struct {
 type Traffic interface {
 	// Publish takes each new state. When it returns, no new request may go to a worker outside the routes.
 	Publish(fleet.State)
-	InFlight(fleet.Attempt) int
+	Usage(model string) fleet.Usage
 	Requests(fleet.Attempt) []fleet.Request
 	// MetricsPort opens a worker's own metrics port: the one that it had if it can, and none that another had.
 	MetricsPort(id fleet.WorkerID, had map[fleet.WorkerID]int) (int, error)
@@ -54,22 +64,27 @@ type Traffic interface {
 
 // A Launcher keeps a node's workers as they are wanted.
 type Launcher struct {
-	options Options
-	traffic Traffic
-	host    site.Host
-	events  chan func()
-	done    chan struct{} // closed when the loop has ended
-	state   atomic.Pointer[fleet.State]
+	options   Options
+	traffic   Traffic
+	host      site.Host
+	events    chan func()
+	asked     chan struct{} // a request waits
+	done      chan struct{} // closed when the loop has ended
+	launching sync.WaitGroup
+	state     atomic.Pointer[fleet.State]
 
 	// The rest belongs to the loop.
 	wanted   plan.Wanted
-	shaped   bool // the models' files have been looked at
-	closing  bool
+	stopped  []string // by the operator, whether or not they are configured now
+	shaped   bool     // the models' files have been looked at
+	left     bool
 	hardware hardware
-	workers  map[fleet.WorkerID]*worker
+	workers  map[plan.Key]*worker
+	serial   int
 	blocked  map[string]bool // models that are known to lack devices
 	warm     map[string]bool
 	restarts map[fleet.WorkerID]int
+	attempts map[fleet.WorkerID]int // the last number given out, which a full disk may not show
 	ports    map[fleet.WorkerID]int // for metrics, also of workers that are gone
 	cards    map[string][]json.RawMessage
 	warnings map[string][]string
@@ -82,18 +97,21 @@ func New(o Options, t Traffic) (*Launcher, error) {
 		options: o, traffic: t,
 		host:     site.NewHost(o.StateDir, o.Environ, o.Loopback),
 		events:   make(chan func()),
+		asked:    make(chan struct{}, 1),
 		done:     make(chan struct{}),
-		workers:  map[fleet.WorkerID]*worker{},
+		workers:  map[plan.Key]*worker{},
 		warm:     map[string]bool{},
 		restarts: map[fleet.WorkerID]int{},
+		attempts: map[fleet.WorkerID]int{},
 		ports:    map[fleet.WorkerID]int{},
 		cards:    map[string][]json.RawMessage{},
 		warnings: map[string][]string{},
 	}
 	var err error
-	if l.wanted, err = wantedBy(o); err != nil {
+	if l.stopped, err = readStops(o.StateDir); err != nil {
 		return nil, err
 	}
+	l.wanted = want(o.Models, l.stopped)
 	if err := l.adopt(); err != nil {
 		return nil, err
 	}
@@ -102,16 +120,25 @@ func New(o Options, t Traffic) (*Launcher, error) {
 }
 
 // Run supervises until ctx ends. It then stops every worker without waiting for
-// its requests, and returns once their processes are gone.
+// its requests, and returns once their processes are gone. After Leave it returns at once.
 func (l *Launcher) Run(ctx context.Context) error {
 	defer close(l.done)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	l.readShapes(ctx)
 	for ctx.Err() == nil {
 		next := l.settle()
 		probeAt := l.probeIfDue(ctx, next.ProbeEvery)
+		asked := l.asked
+		if !slices.ContainsFunc(l.wanted.Models, plan.Model.Asleep) {
+			asked = nil
+		}
 		select {
 		case event := <-l.events:
-			event()
+			if event(); l.left {
+				return nil
+			}
+		case <-asked:
 		case <-at(next.Wake):
 		case <-at(probeAt):
 		case <-ctx.Done():
@@ -120,14 +147,58 @@ func (l *Launcher) Run(ctx context.Context) error {
 	return l.shutDown()
 }
 
+// Wake says that a request waits for a worker, so that a model which loads on demand does. It never blocks.
+func (l *Launcher) Wake() {
+	select {
+	case l.asked <- struct{}{}:
+	default:
+	}
+}
+
+// Refresh has the GPUs looked at again. It returns once State shows what Options.Hold says now.
+func (l *Launcher) Refresh() { _ = l.command(func(time.Time) error { return nil }) }
+
+// Responsive returns nil once the loop has shown that it is not stuck.
+func (l *Launcher) Responsive(ctx context.Context) error {
+	select {
+	case l.events <- func() {}:
+	case <-l.done:
+	case <-ctx.Done():
+		return fmt.Errorf("the launcher's loop does not answer: %w", context.Cause(ctx))
+	}
+	return nil
+}
+
+// Leave ends the loop and leaves every worker as it is, for another launcher to
+// adopt. The routes stay as they are, and no worker is on its way any more.
+func (l *Launcher) Leave() {
+	l.post(func() {
+		l.left = !l.wanted.Closing
+		state := l.State()
+		state.Models = slices.Clone(state.Models)
+		for i := range state.Models {
+			routes := &state.Models[i].Routes
+			routes.Coming, routes.Reason = false, "launcherd has just been reloaded"
+		}
+		l.show(state)
+	})
+	<-l.done
+	l.launching.Wait() // so that each has a record, and a lock that says whether it runs
+}
+
 func (l *Launcher) shutDown() error {
-	l.closing, l.wanted.DrainLimit = true, 0
+	l.wanted.Closing = true
 	for i := range l.wanted.Models {
 		l.wanted.Models[i].Stopped = true
 	}
 	for deadline := time.After(stopLimit); ; {
 		l.settle()
-		alive := slices.DeleteFunc(l.ids(), func(id fleet.WorkerID) bool { return !l.workers[id].Phase.Alive() })
+		var alive []fleet.WorkerID
+		for _, w := range l.sorted() {
+			if w.Phase.Alive() {
+				alive = append(alive, w.ID())
+			}
+		}
 		if len(alive) == 0 {
 			return nil
 		}
@@ -142,35 +213,45 @@ func (l *Launcher) shutDown() error {
 
 // settle does all that can be done now, publishes the result, and returns what is left to wait for.
 func (l *Launcher) settle() plan.Plan {
+	l.hardware.Inventory = l.options.held(l.hardware.probed)
 	for {
 		now := time.Now()
-		next := plan.Next(now, l.wanted, l.observe())
+		observed := l.observe(now)
+		next := plan.Next(now, l.wanted, observed)
 		for _, action := range next.Actions {
 			l.do(action, now)
 		}
-		// A drained worker must be out of the routes before its requests are counted.
-		if len(next.Actions) == 0 || slices.ContainsFunc(next.Actions, func(a plan.Action) bool { return a.Verb == plan.Drain }) {
-			l.publish(next)
-		}
 		if len(next.Actions) == 0 {
+			l.publish(next)
 			return next
+		}
+		// A drained worker must be out of the routes before its requests are counted.
+		if slices.ContainsFunc(next.Actions, func(a plan.Action) bool { return a.Verb == plan.Drain }) {
+			l.publish(next)
 		}
 	}
 }
 
-func (l *Launcher) observe() plan.Observed {
+// observe asks admission for what the planner has to know of requests.
+func (l *Launcher) observe(now time.Time) plan.Observed {
+	for i := range l.wanted.Models {
+		if m := &l.wanted.Models[i]; m.OnDemand {
+			m.Observe(l.traffic.Usage(m.Name), now)
+		}
+	}
 	observed := plan.Observed{Hardware: l.hardware.Hardware, Current: l.shaped && l.hardware.current(), Warm: l.warm}
 	for _, w := range l.workers {
 		if w.Phase == fleet.Draining {
-			w.InFlight = l.traffic.InFlight(w.spec.Attempt)
+			w.InFlight = l.traffic.Usage(w.ID().Model).Workers[w.spec.Attempt]
+			observed.Shared = observed.Shared || w.Adopted && l.options.Shared != nil && l.options.Shared()
 		}
 		observed.Workers = append(observed.Workers, w.Worker)
 	}
 	return observed
 }
 
-func (l *Launcher) ids() []fleet.WorkerID {
-	return slices.SortedFunc(maps.Keys(l.workers), fleet.WorkerID.Compare)
+func (l *Launcher) sorted() []*worker {
+	return slices.SortedFunc(maps.Values(l.workers), func(a, b *worker) int { return a.Key().Compare(b.Key()) })
 }
 
 // post runs an event in the loop, and reports false if the loop has ended.

@@ -3,6 +3,7 @@ package launcher
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"launcherd/internal/fleet"
@@ -11,107 +12,133 @@ import (
 	"launcherd/launcher/internal/site"
 )
 
-// Preview returns what a launcher with these options would run, and changes
-// nothing. Workers that run from the same state folder are taken into account.
+// Preview returns what a launcher with these options would run and how it would
+// get there from the workers that run from the same state folder. It changes nothing.
 func Preview(ctx context.Context, o Options) (fleet.Preview, error) {
-	wanted, err := wantedBy(o)
+	f, err := foresee(ctx, o)
 	if err != nil {
 		return fleet.Preview{}, err
+	}
+	return f.preview(f.inventory, f.running)
+}
+
+// Check is Preview for the node with nothing on it. What happens to use a GPU
+// at this moment is no fault of a configuration.
+func Check(ctx context.Context, o Options) (fleet.Preview, error) {
+	f, err := foresee(ctx, o)
+	if err != nil {
+		return fleet.Preview{}, err
+	}
+	return f.preview(plan.Idle(f.inventory), nil)
+}
+
+// A forecast is all that a preview goes by.
+type forecast struct {
+	host      site.Host
+	wanted    plan.Wanted
+	inventory fleet.Inventory
+	running   []record.Spec
+	warnings  []fleet.Remark
+}
+
+func foresee(ctx context.Context, o Options) (*forecast, error) {
+	stopped, err := readStops(o.StateDir)
+	if err != nil {
+		return nil, err
 	}
 	inv, err := o.Inventory(ctx)
 	if err != nil {
-		return fleet.Preview{}, err
+		return nil, err
 	}
-	host := site.NewHost(o.StateDir, o.Environ, o.Loopback)
-	preview := fleet.Preview{Kind: inv.Kind, Workers: []fleet.PlannedWorker{}}
-	shapes, errs := shapesOf(ctx, host, o.Models)
-	for i := range wanted.Models {
-		m := &wanted.Models[i]
+	f := &forecast{host: site.NewHost(o.StateDir, o.Environ, o.Loopback), wanted: want(o.Models, stopped), inventory: o.held(inv)}
+	shapes, errs := shapesOf(ctx, f.host, o.Models)
+	for i := range f.wanted.Models {
+		m := &f.wanted.Models[i]
 		if m.Shape = shapes[i]; errs[i] != nil {
-			preview.Warnings = append(preview.Warnings, fleet.Remark{Model: m.Name, Message: fmt.Sprintf("the fit is not checked: %v", errs[i])})
+			f.warnings = append(f.warnings, fleet.Remark{Model: m.Name, Message: fmt.Sprintf("the fit is not checked: %v", errs[i])})
 		}
 		if m.Stopped {
-			preview.Warnings = append(preview.Warnings, fleet.Remark{Model: m.Name, Message: "it is stopped until `launcherctl start`"})
+			f.warnings = append(f.warnings, fleet.Remark{Model: m.Name, Message: "it is stopped until `launcherctl start`"})
 		}
 	}
-
-	kept, leaving := splitRunning(host.Records, wanted)
-	result := wanted.Place(vacate(inv, leaving), placementsOf(kept))
-	for _, p := range result.Workers {
-		m, _ := wanted.Model(p.Worker.Model)
-		launch, err := host.Plan(m.Model, inv, p, host.Records.Next(p.Worker).Number)
-		if err != nil {
-			return preview, err
+	records, _ := f.host.Records.All() // to a user who may not read them, the workers are other programs
+	for _, r := range records {
+		if spec, err := r.Spec(); err == nil && r.Running() {
+			f.running = append(f.running, spec)
 		}
-		w := fleet.PlannedWorker{
-			ID: p.Worker.String(), Model: m.Name, Change: "start", Devices: append([]int{}, p.Devices...),
-			Tensor: p.Tensor, Memory: p.Memory, Why: p.Why, Command: launch.Command,
-		}
-		if spec, ok := kept[p.Worker]; ok {
-			w.Change, w.Argv = "keep", spec.Argv
-		} else if _, ok := leaving[p.Worker]; ok {
-			w.Change = "replace"
-			delete(leaving, p.Worker)
-		}
-		preview.Workers = append(preview.Workers, w)
 	}
-	for _, p := range placementsOf(leaving) {
-		preview.Stopping = append(preview.Stopping, p.Worker.String())
-	}
-	for _, u := range result.Unplaced {
-		preview.Unplaced = append(preview.Unplaced, fleet.Remark{Model: u.Worker.Model, Worker: u.Worker.String(), Message: u.Reason, Invalid: u.Invalid})
-	}
-	for _, w := range result.Warnings {
-		preview.Warnings = append(preview.Warnings, fleet.Remark{Model: w.Model, Message: w.Text})
-	}
-	return preview, nil
+	return f, nil
 }
 
-type specs = map[fleet.WorkerID]record.Spec
-
-// splitRunning sorts the running workers into those that are wanted as they are, and the others.
-func splitRunning(records record.Store, wanted plan.Wanted) (kept, leaving specs) {
-	kept, leaving = specs{}, specs{}
-	latest, _ := records.Latest() // to a user who may not read them, the workers are other programs
-	for _, r := range latest {
-		spec, err := r.Spec()
-		if err != nil || !r.Running() {
-			continue
+// preview rehearses the change, and then a request for each model that would not be loaded.
+func (f *forecast) preview(inv fleet.Inventory, running []record.Spec) (fleet.Preview, error) {
+	workers := make([]plan.Worker, len(running))
+	for i, spec := range running {
+		workers[i] = plannedAs(spec)
+	}
+	change := plan.Rehearse(f.wanted, inv, workers)
+	change.Run()
+	p := fleet.Preview{Kind: inv.Kind, Workers: []fleet.PlannedWorker{}, Outages: change.Outages, Warnings: f.warnings}
+	for _, m := range change.Wanted.Models {
+		r := change
+		if m.Asleep() {
+			r = change.Summon(m.Name)
 		}
-		if m, ok := wanted.Running(spec.Attempt.Worker); ok && m.Digest == spec.Digest {
-			kept[spec.Attempt.Worker] = spec
-		} else {
-			leaving[spec.Attempt.Worker] = spec
-		}
-	}
-	return kept, leaving
-}
-
-func placementsOf(s specs) []fleet.Placement {
-	var placements []fleet.Placement
-	for _, spec := range s {
-		placements = append(placements, spec.Placement)
-	}
-	slices.SortFunc(placements, func(a, b fleet.Placement) int { return a.Worker.Compare(b.Worker) })
-	return placements
-}
-
-// vacate returns the inventory as it will be once the given workers have stopped.
-func vacate(inv fleet.Inventory, leaving specs) fleet.Inventory {
-	if inv.Saved {
-		return inv
-	}
-	inv.Devices = slices.Clone(inv.Devices)
-	for _, p := range placementsOf(leaving) {
-		for i := range inv.Devices {
-			d := &inv.Devices[i]
-			if rank := slices.Index(p.Devices, d.Index); rank >= 0 {
-				d.Free, d.Processes = d.Memory, nil
-				if rank < len(p.Others) {
-					d.Free -= p.Others[rank]
-				}
+		for _, w := range r.Workers {
+			if w.ID().Model != m.Name {
+				continue
 			}
+			planned, err := f.planned(inv, m, *w, running)
+			if err != nil {
+				return p, err
+			}
+			planned.OnSpare = slices.Contains(change.Spared, w.ID())
+			p.Workers = append(p.Workers, planned)
+		}
+		p.Unplaced, p.Warnings = append(p.Unplaced, unplaced(r.Plan, m.Name)...), append(p.Warnings, doubts(r.Plan, m.Name)...)
+	}
+	for _, spec := range running {
+		id := spec.Attempt.Worker.String()
+		if !slices.ContainsFunc(p.Workers, func(w fleet.PlannedWorker) bool { return w.ID == id && w.Change != "on-demand" }) {
+			p.Stopping = append(p.Stopping, id)
 		}
 	}
-	return inv
+	return p, nil
+}
+
+func (f *forecast) planned(inv fleet.Inventory, m plan.Model, w plan.Worker, running []record.Spec) (fleet.PlannedWorker, error) {
+	launch, err := f.host.Plan(m.Model, inv, w.Placement, f.host.Records.Next(w.ID()).Number)
+	planned := fleet.PlannedWorker{
+		ID: w.ID().String(), Model: m.Name, Change: "start", Devices: append([]int{}, w.Placement.Devices...),
+		Tensor: w.Placement.Tensor, Memory: w.Placement.Memory, Why: w.Placement.Why, Command: launch.Command,
+	}
+	switch {
+	case w.Adopted: // a rehearsal numbers these from one, in the order given
+		spec := running[w.Serial-1]
+		launch, err = f.host.Plan(m.Model, inv, w.Placement, spec.Attempt.Number)
+		planned.Change, planned.Env, planned.Argv = "keep", launch.Env, spec.Argv
+	case m.Asleep():
+		planned.Change = "on-demand"
+	case slices.ContainsFunc(running, func(s record.Spec) bool { return s.Attempt.Worker == w.ID() }):
+		planned.Change = "replace"
+	}
+	return planned, err
+}
+
+func unplaced(p plan.Plan, model string) (remarks []fleet.Remark) {
+	for _, key := range slices.SortedFunc(maps.Keys(p.Waits), plan.Key.Compare) {
+		if wait := p.Waits[key]; key.ID.Model == model && key.Serial == 0 {
+			remarks = append(remarks, fleet.Remark{Model: model, Worker: key.ID.String(), Message: wait.Reason, Invalid: wait.Invalid})
+		}
+	}
+	return remarks
+}
+
+func doubts(p plan.Plan, model string) (remarks []fleet.Remark) {
+	for _, w := range p.Warnings {
+		if w.Model == model {
+			remarks = append(remarks, fleet.Remark{Model: model, Message: w.Text})
+		}
+	}
+	return remarks
 }

@@ -14,34 +14,44 @@ func (l *Launcher) State() fleet.State { return *l.state.Load() }
 // publish tells the rest of the daemon how things stand.
 func (l *Launcher) publish(p plan.Plan) {
 	l.announce(p)
-	workers := map[string][]fleet.WorkerState{}
-	for id, wait := range p.Waits {
-		if l.workers[id] == nil {
+	workers, serving := map[string][]fleet.WorkerState{}, map[string][]fleet.Route{}
+	for _, w := range l.sorted() {
+		model := w.ID().Model
+		if workers[model] = append(workers[model], l.workerState(w, p)); w.Phase == fleet.Ready {
+			serving[model] = append(serving[model], fleet.Route{Attempt: w.spec.Attempt, Address: w.spec.Address, Slots: w.spec.Slots})
+		}
+	}
+	for key, wait := range p.Waits {
+		if id := key.ID; key.Serial == 0 {
 			unplaced := fleet.WorkerState{Attempt: fleet.Attempt{Worker: id}, Phase: fleet.Waiting, Detail: wait.Reason, Blocked: wait.Blocked, Restarts: l.restarts[id]}
 			workers[id.Model] = append(workers[id.Model], unplaced)
 		}
 	}
-	for id, w := range l.workers {
-		workers[id.Model] = append(workers[id.Model], l.workerState(w, p.Waits[id]))
-	}
 
-	state := fleet.State{Hardware: l.hardware.Hardware}
-	for _, m := range l.wanted.Models {
-		state.Models = append(state.Models, l.modelState(m, workers[m.Name]))
-		delete(workers, m.Name)
+	models := slices.Clone(l.wanted.Models)
+	for _, name := range slices.Sorted(maps.Keys(workers)) {
+		if l.wanted.Index(name) < 0 { // it has left the configuration, and they are on their way out
+			models = append(models, plan.Model{Model: fleet.Model{Name: name}, Stopped: true})
+		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(workers)) { // adopted, and on their way out
-		state.Models = append(state.Models, l.modelState(plan.Model{Model: fleet.Model{Name: name}, Stopped: true}, workers[name]))
+	state := fleet.State{Hardware: l.hardware.Hardware, Notes: l.hardware.notes()}
+	for _, m := range models {
+		state.Models = append(state.Models, l.modelState(m, workers[m.Name], serving[m.Name]))
 	}
+	l.show(state)
+}
+
+func (l *Launcher) show(state fleet.State) {
 	l.traffic.Publish(state)
 	l.state.Store(&state)
 }
 
-func (l *Launcher) workerState(w *worker, wait plan.Wait) fleet.WorkerState {
+func (l *Launcher) workerState(w *worker, p plan.Plan) fleet.WorkerState {
+	wait := p.Waits[w.Key()]
 	s := fleet.WorkerState{
-		Attempt: w.spec.Attempt, Phase: w.Phase, Detail: wait.Reason, Since: w.Since,
+		Attempt: w.spec.Attempt, Phase: w.Phase, Detail: wait.Reason, Blocked: wait.Blocked, Since: w.Since,
 		Devices: w.Placement.Devices, PID: w.pid, Address: w.spec.Address, MetricsPort: w.spec.MetricsPort,
-		Restarts: l.restarts[w.ID()], Replacing: w.Replace != plan.Never,
+		Restarts: l.restarts[w.ID()], Replacing: p.Leaving[w.Key()],
 		FailedStarts: w.FailedStarts, Failure: w.Failure, RetryAt: w.RetryAt,
 	}
 	if w.Phase == fleet.Starting {
@@ -50,16 +60,11 @@ func (l *Launcher) workerState(w *worker, wait plan.Wait) fleet.WorkerState {
 	return s
 }
 
-func (l *Launcher) modelState(m plan.Model, workers []fleet.WorkerState) fleet.ModelState {
-	slices.SortFunc(workers, func(a, b fleet.WorkerState) int { return a.Attempt.Worker.Compare(b.Attempt.Worker) })
-	routes := fleet.Routes{Cards: l.cards[m.Name]}
-	routes.Coming, routes.Reason = plan.Outlook(m.Stopped, workers)
-	for _, w := range workers {
-		if w.Phase == fleet.Ready {
-			routes.Serving = append(routes.Serving, fleet.Route{Attempt: w.Attempt, Address: w.Address, Slots: l.workers[w.Attempt.Worker].spec.Slots})
-		}
-	}
-	return fleet.ModelState{Model: m.Model, Stopped: m.Stopped, Routes: routes, Workers: workers, Warnings: l.warnings[m.Name]}
+func (l *Launcher) modelState(m plan.Model, workers []fleet.WorkerState, serving []fleet.Route) fleet.ModelState {
+	slices.SortStableFunc(workers, func(a, b fleet.WorkerState) int { return a.Attempt.Worker.Compare(b.Attempt.Worker) })
+	routes := fleet.Routes{Serving: serving, Cards: l.cards[m.Name]}
+	routes.Coming, routes.Reason = plan.Outlook(m, workers)
+	return fleet.ModelState{Model: m.Model, Stopped: m.Stopped, Asleep: m.Asleep(), Routes: routes, Workers: workers, Warnings: l.warnings[m.Name]}
 }
 
 // announce records, once each, the doubts and obstacles that a plan has found.
@@ -74,8 +79,8 @@ func (l *Launcher) announce(p plan.Plan) {
 		}
 	}
 	blocked := map[string]bool{}
-	for _, id := range slices.SortedFunc(maps.Keys(p.Waits), fleet.WorkerID.Compare) {
-		if wait := p.Waits[id]; wait.Blocked && !blocked[id.Model] {
+	for _, key := range slices.SortedFunc(maps.Keys(p.Waits), plan.Key.Compare) {
+		if id, wait := key.ID, p.Waits[key]; wait.Blocked && !blocked[id.Model] {
 			if blocked[id.Model] = true; !l.blocked[id.Model] {
 				l.traffic.Record(fleet.Event{Kind: "unplaced", Model: id.Model, Worker: id.String(), Message: wait.Reason, Trouble: true})
 			}

@@ -33,13 +33,17 @@ func (l *Launcher) supervise(w *worker, m fleet.Model, launch *site.Launch) {
 	if m.Flags.Speculates && launch != nil {
 		engine.Name = m.Name
 	}
+	starting := w.Phase == fleet.Starting
+	l.launching.Add(1)
 	go func() {
 		defer stop()
+		err := l.launch(spec, launch)
+		l.launching.Done()
 		var why fleet.Diagnosis
-		if err := l.launch(spec, launch); err != nil {
+		if err != nil {
 			why = cannotLaunch(err)
 		} else {
-			why = l.follow(ctx, w, engine)
+			why = l.follow(ctx, w, engine, starting)
 		}
 		_ = site.Clear(spec.Scratch) // in case its shim could not; the next attempt tries again, and reports it
 		l.post(func() { l.ended(w, why) })
@@ -69,13 +73,16 @@ func cannotLaunch(err error) fleet.Diagnosis {
 
 // follow watches a launched engine, stops it when ctx ends, and returns why it
 // ended once none of its processes is left.
-func (l *Launcher) follow(ctx context.Context, w *worker, engine startup.Engine) fleet.Diagnosis {
+func (l *Launcher) follow(ctx context.Context, w *worker, engine startup.Engine, starting bool) fleet.Diagnosis {
 	r := engine.Record
-	defer context.AfterFunc(ctx, func() { shim.Stop(r) })()
+	defer context.AfterFunc(ctx, func() {
+		_ = r.MarkStopping() // without it, a daemon that takes over would count the exit as a failure
+		shim.Stop(r)
+	})()
 
 	alive, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
-	watching.Go(func() { l.watch(alive, w, engine) })
+	watching.Go(func() { l.watch(alive, w, engine, starting) })
 	exit, recorded := shim.Wait(r)
 	cancel()
 	watching.Wait() // so that no news of this attempt follows that of its end
@@ -87,22 +94,31 @@ func (l *Launcher) follow(ctx context.Context, w *worker, engine startup.Engine)
 	return vllm.Diagnose(log, exit)
 }
 
-// watch reports the engine's way to readiness, and then its death.
-func (l *Launcher) watch(ctx context.Context, w *worker, engine startup.Engine) {
+// watch reports the engine's way to readiness, if it is starting, and then its death.
+func (l *Launcher) watch(ctx context.Context, w *worker, engine startup.Engine, starting bool) {
 	pids, err := shim.AwaitPIDs(engine.Record)
 	if err != nil {
 		l.post(func() { l.stalled(w, fleet.Diagnosis{Reason: "its record is incomplete: " + err.Error()}) })
 		return
 	}
 	l.post(func() { w.pid = pids.Engine })
-	engine.Shim = pids.Shim
+	if engine.Shim = pids.Shim; starting && !l.awaitReady(ctx, w, engine) {
+		return
+	}
+	if proctree.AwaitExit(ctx, pids.Engine) {
+		l.post(func() { w.Lose(time.Now()) })
+	}
+}
+
+func (l *Launcher) awaitReady(ctx context.Context, w *worker, engine startup.Engine) bool {
 	cards, err := engine.Await(ctx)
 	if failure, ok := errors.AsType[*startup.Failure](err); ok {
 		l.post(func() { l.stalled(w, failure.Diagnosis) })
-	} else if err == nil {
-		l.post(func() { l.ready(w, cards) })
-		if proctree.AwaitExit(ctx, pids.Engine) {
-			l.post(func() { w.Lose(time.Now()) })
-		}
 	}
+	if err != nil {
+		return false
+	}
+	ready := record.Ready{At: time.Now(), Cards: cards}
+	_ = engine.Record.WriteReady(ready) // without it, a daemon that takes over asks the engine again
+	return l.post(func() { l.ready(w, ready) })
 }

@@ -21,19 +21,21 @@ import (
 // stopsVersion is the format of the file that lists the models that the operator has stopped.
 const stopsVersion = 1
 
-func stopsPath(o Options) string { return filepath.Join(o.StateDir, "stopped.json") }
+func stopsPath(stateDir string) string { return filepath.Join(stateDir, "stopped.json") }
 
-// wantedBy returns the configured models, less those that the operator has stopped.
-func wantedBy(o Options) (plan.Wanted, error) {
-	stopped, err := stored.Read[[]string](stopsPath(o), stopsVersion)
+func readStops(stateDir string) ([]string, error) {
+	stopped, err := stored.Read[[]string](stopsPath(stateDir), stopsVersion)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
-		return plan.Wanted{}, fmt.Errorf("%w; remove it to start every model", err)
+		return nil, fmt.Errorf("%w; remove it to start every model", err)
 	}
-	wanted := plan.Wanted{DrainLimit: drainLimit}
-	for _, m := range o.Models {
+	return stopped, nil
+}
+
+func want(models []fleet.Model, stopped []string) (wanted plan.Wanted) {
+	for _, m := range models {
 		wanted.Models = append(wanted.Models, plan.Model{Model: m, Digest: plan.Digest(m), Stopped: slices.Contains(stopped, m.Name)})
 	}
-	return wanted, nil
+	return wanted
 }
 
 // shapesOf reads the models' files. A model whose files cannot be read has no shape, and an error.
@@ -55,15 +57,17 @@ func (l *Launcher) readShapes(ctx context.Context) {
 	go func() {
 		shapes, _ := shapesOf(ctx, l.host, l.options.Models) // the engine will fetch them, or say why it cannot
 		l.post(func() {
-			for i := range l.wanted.Models {
-				l.wanted.Models[i].Shape = shapes[i]
+			for i, m := range l.options.Models {
+				if j := l.wanted.Index(m.Name); j >= 0 && l.wanted.Models[j].Digest == plan.Digest(m) {
+					l.wanted.Models[j].Shape = shapes[i]
+				}
 			}
 			l.shaped = true
 		})
 	}()
 }
 
-// Start lets a model run: one that was stopped, or whose workers have failed.
+// Start lets a model run: one that was stopped, is not loaded, or whose workers have failed.
 // Like Stop and Restart, it returns once State shows the change under way.
 func (l *Launcher) Start(model string) error {
 	return l.command(func(now time.Time) error {
@@ -72,7 +76,7 @@ func (l *Launcher) Start(model string) error {
 				w.Pardon(now)
 			}
 		}
-		return l.setStopped(model, false)
+		return l.summon(model, now)
 	})
 }
 
@@ -95,17 +99,25 @@ func (l *Launcher) Restart(model string, replica *int) error {
 				}
 			}
 		}
-		return l.setStopped(model, false)
+		return l.summon(model, now)
 	})
 }
 
-var errShuttingDown = errors.New("launcherd is shutting down")
+func (l *Launcher) summon(model string, now time.Time) error {
+	err := l.setStopped(model, false)
+	if err == nil {
+		l.wanted.Models[l.wanted.Index(model)].Summon(now)
+	}
+	return err
+}
+
+var errShuttingDown = errors.New("launcherd is stopping or being reloaded")
 
 // command runs an operator's change in the loop.
 func (l *Launcher) command(change func(now time.Time) error) error {
 	result := make(chan error, 1)
 	posted := l.post(func() {
-		if l.closing {
+		if l.wanted.Closing {
 			result <- errShuttingDown
 			return
 		}
@@ -122,7 +134,7 @@ func (l *Launcher) command(change func(now time.Time) error) error {
 }
 
 func (l *Launcher) setStopped(model string, stop bool) error {
-	i := slices.IndexFunc(l.wanted.Models, func(m plan.Model) bool { return m.Name == model })
+	i := l.wanted.Index(model)
 	if i < 0 {
 		return fmt.Errorf("%q is no longer in the configuration", model)
 	}
@@ -135,9 +147,9 @@ func (l *Launcher) setStopped(model string, stop bool) error {
 			stopped = append(stopped, m.Name)
 		}
 	}
-	if err := stored.Write(stopsPath(l.options), stopsVersion, stopped); err != nil {
+	if err := stored.Write(stopsPath(l.options.StateDir), stopsVersion, stopped); err != nil {
 		return err
 	}
-	l.wanted.Models[i].Stopped = stop
+	l.stopped, l.wanted.Models[i].Stopped = stopped, stop
 	return nil
 }

@@ -2,7 +2,6 @@ package launcher
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -25,33 +24,62 @@ type worker struct {
 
 // do carries out one of the planner's actions.
 func (l *Launcher) do(a plan.Action, now time.Time) {
-	id := a.Placement.Worker
-	m, _ := l.wanted.Model(id.Model)
-	switch w := l.workers[id]; a.Verb {
+	m, _ := l.wanted.Model(a.ID.Model)
+	switch w := l.workers[a.Key]; a.Verb {
+	case plan.Load:
+		l.setLoaded(m, true, now, "loading", "is asked for, so it loads")
+	case plan.Unload:
+		l.setLoaded(m, false, now, "unloading", "unloads, since "+a.Why)
 	case plan.Place:
-		w = &worker{Worker: plan.Worker{Placement: a.Placement, Digest: m.Digest}, spec: record.Spec{Attempt: fleet.Attempt{Worker: id}}}
-		w.Enter(fleet.Waiting, now)
-		w.spec.MetricsPort, _ = l.openPort(id) // now, so that ports are in the workers' order; its start reports a failure
-		l.workers[id] = w
+		w = l.add(plan.NewWorker(0, a.Placement, m, now), record.Spec{Attempt: fleet.Attempt{Worker: a.ID}})
+		w.spec.MetricsPort, _ = l.openPort(a.ID) // now, so that ports are in the workers' order; its start reports a failure
 	case plan.Start:
 		l.start(w, m.Model, now)
+	case plan.Evict:
+		w.Take(a.Verb, now)
+		l.record(w, fleet.Event{Kind: "evicted", Message: "is to leave, since " + a.Why})
 	case plan.Drain:
-		w.Enter(fleet.Draining, now)
-		l.record(w, fleet.Event{Kind: "draining", Message: "takes no more requests"})
+		w.Take(a.Verb, now)
+		l.record(w, fleet.Event{Kind: "draining", Message: "takes no more requests, since " + a.Why})
+	case plan.Resume:
+		w.Take(a.Verb, now)
+		l.record(w, fleet.Event{Kind: "resumed", Message: "is wanted after all, and takes requests again"})
 	case plan.Stop:
-		w.Enter(fleet.Stopping, now)
+		w.Take(a.Verb, now)
 		w.stop()
 	case plan.Forget:
-		delete(l.workers, id)
+		delete(l.workers, a.Key)
+		if a.Shortage != nil {
+			l.record(w, fleet.Event{Kind: "memory", Message: fmt.Sprintf("gives up its place, where memory has not come back: %s", a.Shortage), Trouble: true})
+			l.hardware.noteLeftover(*a.Shortage, w.ID())
+		}
 	}
 }
 
+func (l *Launcher) add(planned plan.Worker, spec record.Spec) *worker {
+	l.serial++
+	planned.Serial = l.serial
+	w := &worker{Worker: planned, spec: spec}
+	l.workers[w.Key()] = w
+	return w
+}
+
+func (l *Launcher) setLoaded(m plan.Model, loaded bool, now time.Time, kind, message string) {
+	l.wanted.Models[l.wanted.Index(m.Name)].SetLoaded(loaded, now)
+	l.traffic.Record(fleet.Event{Kind: kind, Model: m.Name, Message: m.Name + " " + message})
+}
+
 func (l *Launcher) start(w *worker, m fleet.Model, now time.Time) {
+	id := w.ID()
 	if w.Phase == fleet.Failed {
-		l.restarts[w.ID()]++
+		l.restarts[id]++
 	}
-	w.Enter(fleet.Starting, now)
-	w.spec.Attempt, w.step = l.host.Records.Next(w.ID()), "launching"
+	w.Take(plan.Start, now)
+	for _, index := range w.Placement.Devices { // from now on, its own use could not be told from what was left
+		delete(l.hardware.leftovers, index)
+	}
+	l.attempts[id] = max(l.attempts[id]+1, l.host.Records.Next(id).Number)
+	w.spec.Attempt, w.step = fleet.Attempt{Worker: id, Number: l.attempts[id]}, "launching"
 	launch, err := l.describe(w, m)
 	if err != nil {
 		l.ended(w, fleet.Diagnosis{Reason: err.Error(), Permanent: errors.Is(err, errNoEngine)})
@@ -81,7 +109,7 @@ func (l *Launcher) describe(w *worker, m fleet.Model) (site.Launch, error) {
 	}
 	port, err := l.openPort(w.ID())
 	w.spec = record.Spec{
-		Attempt: w.spec.Attempt, Placement: w.Placement, Digest: w.Digest,
+		Attempt: w.spec.Attempt, Placement: w.Placement, Digest: w.Digest, Share: w.Share,
 		Argv: launch.Argv, Dir: launch.Dir, Address: launch.Address, Scratch: launch.Scratch,
 		MetricsPort: port, Slots: m.Flags.MaxNumSeqs * m.Parallel.Data, Started: w.Since,
 	}
@@ -97,14 +125,31 @@ func (l *Launcher) openPort(id fleet.WorkerID) (int, error) {
 }
 
 // ready takes the news that the worker's engine serves.
-func (l *Launcher) ready(w *worker, cards []json.RawMessage) {
-	if w.Phase != fleet.Starting { // it is already being stopped
-		return
+func (l *Launcher) ready(w *worker, r record.Ready) {
+	if w.Phase == fleet.Starting { // and not already being stopped
+		l.serve(w, r)
+		l.record(w, fleet.Event{Kind: "ready", Message: fmt.Sprintf("is ready after %s", w.LoadTime.Round(100*time.Millisecond))})
 	}
-	took := time.Since(w.Since)
-	w.Enter(fleet.Ready, time.Now())
-	l.warm[w.Digest], l.cards[w.ID().Model] = true, cards
-	l.record(w, fleet.Event{Kind: "ready", Message: fmt.Sprintf("is ready after %s", took.Round(100*time.Millisecond))})
+}
+
+func (l *Launcher) serve(w *worker, r record.Ready) {
+	w.Enter(fleet.Ready, r.At)
+	w.LoadTime = r.At.Sub(w.spec.Started)
+	l.warm[w.Digest], l.cards[w.ID().Model] = true, r.Cards
+}
+
+// Hung takes the verdict that an attempt makes no progress. When it returns, the
+// worker is out of the routes; it is then killed and started again.
+func (l *Launcher) Hung(attempt fleet.Attempt, why string) {
+	_ = l.command(func(now time.Time) error { // a launcher that has ended has nothing to restart
+		for _, w := range l.workers {
+			if w.spec.Attempt == attempt && w.Hang(fleet.Diagnosis{Reason: why}, now) {
+				l.record(w, fleet.Event{Kind: "hung", Message: "has hung, and is being replaced: " + why, Requests: l.traffic.Requests(attempt), Trouble: true})
+				w.stop()
+			}
+		}
+		return nil
+	})
 }
 
 // stalled takes the news that the worker's start has failed although its engine lives.
@@ -122,7 +167,7 @@ func (l *Launcher) ended(w *worker, why fleet.Diagnosis) {
 	l.hardware.changed(now)
 	why.Permanent = why.Permanent && !l.warm[w.Digest] // these settings have served, so they can again
 	switch w.End(why, now) {
-	case plan.Stopped:
+	case plan.Stopped, plan.Hung:
 		l.record(w, fleet.Event{Kind: "stopped", Message: "has stopped"})
 	case plan.FailedStart:
 		l.record(w, failure("failed", "failed to start", w))

@@ -27,13 +27,14 @@ type Inventory struct {
 	Devices int        `json:"devices"`
 	Stale   bool       `json:"stale"`
 	Error   string     `json:"error,omitempty"`
+	Notes   []string   `json:"notes,omitempty"` // on GPUs that are held, or whose memory has not come back
 }
 
 // A Model is one served name.
 type Model struct {
 	Name     string       `json:"name"`
 	Aliases  []string     `json:"aliases,omitempty"`
-	State    string       `json:"state"` // ready, degraded, starting, waiting, failed, stopping or stopped
+	State    string       `json:"state"` // ready, degraded, starting, waiting, failed, unloaded, stopping or stopped
 	Window   int          `json:"window"`
 	InFlight int          `json:"in_flight"`
 	Queued   int          `json:"queued"`
@@ -71,7 +72,7 @@ func (s *Server) status(trusted bool) Status {
 	h := state.Hardware
 	status := Status{
 		Version: s.Version, PID: s.PID, Endpoints: s.Endpoints(), Models: []Model{}, Plugins: s.Traffic.Plugins(),
-		Inventory: Inventory{Kind: h.Kind, Devices: len(h.Devices), Stale: h.Stale, Error: h.Error},
+		Inventory: Inventory{Kind: h.Kind, Devices: len(h.Devices), Stale: h.Stale, Error: h.Error, Notes: state.Notes},
 	}
 	if trusted {
 		status.Keys = s.Traffic.KeyUsage()
@@ -112,13 +113,18 @@ func (s *Server) worker(w fleet.WorkerState, usage fleet.Usage, trusted bool) Wo
 // summary is a model's state in one word.
 func summary(m fleet.ModelState) string {
 	some := func(match func(fleet.WorkerState) bool) bool { return slices.ContainsFunc(m.Workers, match) }
-	ready := len(m.Routes.Serving)
-	switch {
+	// A replica whose successor is starting, or which has just been succeeded, serves all the same.
+	lacking := some(func(w fleet.WorkerState) bool {
+		return !slices.ContainsFunc(m.Routes.Serving, func(r fleet.Route) bool { return r.Attempt.Worker == w.Attempt.Worker })
+	})
+	switch ready := len(m.Routes.Serving); {
 	case m.Stopped && len(m.Workers) == 0:
 		return "stopped"
 	case m.Stopped:
 		return "stopping"
-	case ready > 0 && ready == len(m.Workers):
+	case m.Asleep && !some(func(w fleet.WorkerState) bool { return !w.Replacing }):
+		return "unloaded"
+	case ready > 0 && !lacking:
 		return "ready"
 	case ready > 0:
 		return "degraded"

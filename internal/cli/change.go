@@ -82,7 +82,7 @@ func allReady(m api.Model, workers []api.Worker) (bool, error) {
 	var blocked error
 	for _, w := range workers {
 		switch {
-		case w.FailedStarts > 0:
+		case w.FailedStarts > 0 && !w.Replacing:
 			return false, startError{w}
 		case w.Blocked:
 			blocked = errors.New(w.Detail)

@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"launcherd/internal/config"
-	"launcherd/internal/fleet"
 	"launcherd/launcher"
 )
 
@@ -63,12 +61,7 @@ func (a *app) check(ctx context.Context) (verdict, error) {
 	v.Warnings = append(v.Warnings, c.Warnings...)
 	v.summary = fmt.Sprintf("%s is valid: %s", c.Path, english.Plural(len(c.Models), "model", ""))
 
-	read := options.Inventory
-	options.Inventory = func(ctx context.Context) (fleet.Inventory, error) {
-		inv, err := read(ctx)
-		return idle(inv), err
-	}
-	preview, err := launcher.Preview(ctx, options)
+	preview, err := launcher.Check(ctx, options)
 	if err != nil {
 		v.Warnings = append(v.Warnings, config.Problem{Message: fmt.Sprintf("placement is not checked: %v", err)})
 		return v, ctx.Err()
@@ -76,20 +69,4 @@ func (a *app) check(ctx context.Context) (verdict, error) {
 	v.Errors, v.Warnings = locate(c, preview.Unplaced), append(v.Warnings, locate(c, preview.Warnings)...)
 	v.summary += ", " + english.Plural(len(preview.Workers), "worker", "")
 	return v, nil
-}
-
-// idle returns the inventory with nothing running on it. What happens to use a
-// GPU at this moment is no fault of the configuration.
-func idle(inv fleet.Inventory) fleet.Inventory {
-	if inv.Saved {
-		return inv
-	}
-	inv.Devices = slices.Clone(inv.Devices)
-	for i := range inv.Devices {
-		d := &inv.Devices[i]
-		if d.Free, d.Processes = d.Memory, nil; d.Hold.Passing {
-			d.Hold = fleet.Hold{}
-		}
-	}
-	return inv
 }

@@ -81,20 +81,24 @@ func printPlan(w io.Writer, p fleet.Preview) {
 	if len(p.Workers)+len(p.Unplaced) == 0 {
 		fmt.Fprintln(w, "No worker would run.")
 	}
-	changes := map[string]string{"start": "would start", "keep": "is running", "replace": "would be replaced"}
+	changes := map[string]string{"start": "would start", "keep": "is running", "replace": "would be replaced", "on-demand": "would start at the first request"}
 	for _, worker := range p.Workers {
-		if p.Kind == fleet.CPU {
-			fmt.Fprintf(w, "%s %s on the CPU\n", worker.ID, changes[worker.Change])
-		} else {
-			fmt.Fprintf(w, "%s %s on GPU %s: %s\n", worker.ID, changes[worker.Change], fleet.JoinIndexes(worker.Devices), worker.Why)
+		where := "the CPU"
+		if p.Kind != fleet.CPU {
+			where = fmt.Sprintf("GPU %s: %s", fleet.JoinIndexes(worker.Devices), worker.Why)
+		}
+		fmt.Fprintf(w, "%s %s on %s\n", worker.ID, changes[worker.Change], where)
+		if worker.OnSpare {
+			fmt.Fprintln(w, "    Those GPUs are spare, so the old worker serves until the new one is ready.")
+		} else if worker.Change == "replace" {
+			fmt.Fprintln(w, "    The old worker finishes its requests and stops first.")
 		}
 	}
 	for _, id := range p.Stopping {
 		fmt.Fprintf(w, "%s is running, and would stop\n", id)
 	}
-	changed := func(worker fleet.PlannedWorker) bool { return worker.Change != "keep" }
-	if slices.ContainsFunc(p.Workers, changed) && slices.ContainsFunc(p.Workers, func(worker fleet.PlannedWorker) bool { return !changed(worker) }) {
-		fmt.Fprintln(w, "This leaves running workers where they are. A launcherd that is stopped and started again places them all afresh.")
+	for _, model := range p.Outages {
+		fmt.Fprintf(w, "Outage: %s would have no worker while it reloads, and its requests would wait in the queue.\n", model)
 	}
 	for _, warning := range p.Warnings {
 		fmt.Fprintln(w, "warning:", strings.TrimPrefix(warning.Model+": "+warning.Message, ": "))

@@ -40,7 +40,7 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 	}
 	models := newTable(w, "MODEL", "STATE", "WINDOW", "IN FLIGHT", "QUEUED", "SIGNAL")
 	workers := newTable(w, "WORKER", "STATE", "FOR", "GPUS", "PID", "RESTARTS", "METRICS")
-	var notes []string
+	notes := s.Inventory.Notes
 	for _, m := range s.Models {
 		if m.Window == 0 { // no worker serves
 			m.Signal = ""
@@ -116,7 +116,7 @@ func workerNotes(w api.Worker, now time.Time) []string {
 	}
 	notes = append(notes, describeFailure(w))
 	if w.State == fleet.Failed && w.RetryAt.IsZero() {
-		notes = append(notes, "    It will not be tried again unasked. After a change to its settings or runtime, restart launcherd; otherwise run `launcherctl start`.")
+		notes = append(notes, "    It will not be tried again unasked. Run `launcherctl apply` after a change to its settings, and otherwise `launcherctl start`.")
 	} else if w.RetryAt.After(now) {
 		notes = append(notes, fmt.Sprintf("    The next try is in %s.", w.RetryAt.Sub(now).Truncate(time.Second)+time.Second))
 	}

@@ -80,7 +80,8 @@ var modelKeys = scope[model]{table: "models", readers: map[string]func(*model, v
 	"env_file":          func(m *model, v value) { m.Env = v.envFile(reservedEnv).With(m.Env) },
 	"speculative":       func(m *model, v value) { m.Speculative = v.speculation() },
 	"stall_timeout":     func(m *model, v value) { m.StallTimeout = v.duration() },
-	"load":              func(_ *model, v value) { v.oneOf("always") },
+	"load":              func(m *model, v value) { m.OnDemand = v.oneOf("always", "on-demand") == "on-demand" },
+	"idle_timeout":      func(m *model, v value) { m.IdleTimeout = v.duration() },
 	"routing.policy":    func(m *model, v value) { m.Limits.Policy = fleet.Policy(v.text()) },
 	"stages":            func(m *model, v value) { m.Stages = v.stages() },
 
@@ -109,6 +110,4 @@ var unsupported = map[string]string{
 	"runtimes.mounts":         "remove it",
 
 	"models.most_model_len": "remove it",
-	"models.load=on-demand": `use "always"`,
-	"models.idle_timeout":   "remove it",
 }

@@ -44,6 +44,7 @@ func (n *node) readModel(table value) *model {
 	}
 	m.readArgs()
 	m.checkDevices()
+	m.settleDemand()
 	m.settleDetector()
 	n.settlePolicy(m)
 
@@ -56,6 +57,17 @@ func (n *node) readModel(table value) *model {
 		m.Runtime, m.Env = r.Runtime, r.env.With(m.Env)
 	}
 	return m
+}
+
+func (m *model) settleDemand() {
+	switch idle, queue := m.table.at("idle_timeout"), m.table.at("queue").at("max_requests"); {
+	case !m.OnDemand && idle.given():
+		idle.warnf(`%s does nothing without load = "on-demand"`, idle.name())
+	case m.OnDemand && m.Limits.QueueRequests == 0:
+		queue.errorf(`%s is 0, so no request could wait for the model to load: raise it, or use load = "always"`, queue.name())
+	case m.OnDemand && !idle.given():
+		m.IdleTimeout = 10 * time.Minute
+	}
 }
 
 func (m *model) checkDevices() {

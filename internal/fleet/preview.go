@@ -5,6 +5,7 @@ type Preview struct {
 	Kind     Kind            `json:"kind"`
 	Workers  []PlannedWorker `json:"workers"`
 	Stopping []string        `json:"stopping,omitempty"` // workers that run now and would not
+	Outages  []string        `json:"outages,omitempty"`  // models whose requests would wait while their last worker is replaced
 	Unplaced []Remark        `json:"unplaced,omitempty"`
 	Warnings []Remark        `json:"warnings,omitempty"`
 }
@@ -13,7 +14,8 @@ type Preview struct {
 type PlannedWorker struct {
 	ID      string  `json:"id"`
 	Model   string  `json:"model"`
-	Change  string  `json:"change"` // "start", "keep" or "replace"
+	Change  string  `json:"change"`             // "start", "keep", "replace" or "on-demand"
+	OnSpare bool    `json:"on_spare,omitempty"` // it is ready before the one that it replaces drains
 	Devices []int   `json:"devices"`
 	Tensor  int     `json:"tensor_parallel"`
 	Memory  float64 `json:"memory_share,omitempty"`

@@ -24,6 +24,7 @@ func (p Phase) Alive() bool { return p != Waiting && p != Failed }
 // State is all that the launcher knows at one moment. It is never changed once published.
 type State struct {
 	Hardware Hardware
+	Notes    []string // on devices that are held, or whose memory has not come back
 	Models   []ModelState
 }
 
@@ -39,12 +40,13 @@ type Hardware struct {
 type ModelState struct {
 	Model    Model // only the name, for one that has left the configuration
 	Stopped  bool
+	Asleep   bool // it loads on demand, and is not loaded
 	Routes   Routes
 	Workers  []WorkerState
 	Warnings []string
 }
 
-// WorkerState is one replica, placed or not.
+// WorkerState is one replica, placed or not. While its successor starts on other devices, it has two.
 type WorkerState struct {
 	Attempt     Attempt
 	Phase       Phase
@@ -55,7 +57,7 @@ type WorkerState struct {
 	Address     Address
 	MetricsPort int
 	Restarts    int
-	Replacing   bool // it is to be restarted, and its turn has not come or its engine has not ended
+	Replacing   bool // it is to give up its devices, and its turn has not come or its engine has not ended
 	Blocked     bool // it waits for something that will not happen unaided
 
 	FailedStarts int        // in a row

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,58 +19,95 @@ const (
 	heldMemoryLimit = 5 * time.Second
 )
 
-// A shortage is a device that lacks the memory for a worker.
-type shortage struct {
+// A Shortage is a device that lacks the memory for a worker.
+type Shortage struct {
 	fleet.Device
-	needs int64
+	Needs int64
 }
 
 // shortage returns the first of w's, or nil. A stale inventory may still show
 // what w itself used, so it stands in nobody's way.
-func (p *planner) shortage(w Worker, m Model) *shortage {
+func (p *planner) shortage(w Worker, m Model) *Shortage {
 	if p.Hardware.Stale || p.Hardware.Saved {
 		return nil
 	}
+	m.Flags.MemoryUtilization = w.Share
 	for _, index := range w.Placement.Devices {
 		d, _ := p.Hardware.Device(index)
 		if needs := placement.Needs(d, m.Model, w.Placement); d.Free < needs {
-			return &shortage{d, needs}
+			return &Shortage{d, needs}
 		}
 	}
 	return nil
 }
 
-func (p *planner) awaitMemory(w *Worker, s *shortage) {
+func (p *planner) awaitMemory(w *Worker, s *Shortage) {
 	deadline := w.Since.Add(memoryLimit)
 	if s.explained() {
 		deadline = w.Since.Add(heldMemoryLimit)
 	}
-	if !p.now.Before(deadline) {
-		p.do(Forget, w, w.Phase)
+	if p.reached(deadline) {
+		p.do(w, Action{Verb: Forget, Shortage: s})
 		return
 	}
 	p.wait(w, "waiting for memory: %s", s)
 	p.probe(probeSoon)
-	p.wake(deadline)
 }
 
 // explained reports whether the device's processes hold all that is missing.
-func (s *shortage) explained() bool {
-	missing := s.needs - s.Free
+func (s *Shortage) explained() bool {
+	missing := s.Needs - s.Free
 	for _, process := range s.Processes {
 		missing -= process.Memory
 	}
 	return missing <= 0
 }
 
-func (s *shortage) String() string {
-	text := fmt.Sprintf("GPU %d has %s free of the %s needed", s.Index, humanize.IBytes(uint64(s.Free)), humanize.IBytes(uint64(s.needs)))
+func (s *Shortage) String() string {
+	return fmt.Sprintf("GPU %d has %s free of the %s needed%s", s.Index, humanize.IBytes(uint64(s.Free)), humanize.IBytes(uint64(s.Needs)), Holders(s.Device))
+}
+
+// Holders names the processes on a device, in brackets, if the driver lists any.
+func Holders(d fleet.Device) string {
 	var users []string
-	for _, process := range s.Processes {
+	for _, process := range d.Processes {
 		users = append(users, strings.TrimSpace(fmt.Sprintf("%s pid %d", process.Name, process.PID)))
 	}
-	if len(users) > 0 {
-		text += " (in use by " + strings.Join(users, ", ") + ")"
+	if len(users) == 0 {
+		return ""
 	}
-	return text
+	return " (in use by " + strings.Join(users, ", ") + ")"
+}
+
+// vacate returns the inventory as it will be once the given workers have stopped.
+func vacate(inv fleet.Inventory, leaving []fleet.Placement) fleet.Inventory {
+	if inv.Saved {
+		return inv
+	}
+	inv.Devices = slices.Clone(inv.Devices)
+	for _, p := range leaving {
+		for i := range inv.Devices {
+			d := &inv.Devices[i]
+			if rank := slices.Index(p.Devices, d.Index); rank >= 0 {
+				d.Free, d.Processes = d.Memory, nil
+				if rank < len(p.Others) {
+					d.Free -= p.Others[rank]
+				}
+			}
+		}
+	}
+	return inv
+}
+
+// Idle returns the inventory with nothing running on it, and with no hold that
+// will pass or can be lifted. Those are no fault of a configuration.
+func Idle(inv fleet.Inventory) fleet.Inventory {
+	var all fleet.Placement
+	inv.Devices = slices.Clone(inv.Devices)
+	for i, d := range inv.Devices {
+		if all.Devices = append(all.Devices, d.Index); d.Hold.Passing || d.Hold.Kind != "" {
+			inv.Devices[i].Hold = fleet.Hold{}
+		}
+	}
+	return vacate(inv, []fleet.Placement{all})
 }

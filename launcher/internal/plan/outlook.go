@@ -8,19 +8,43 @@ import (
 
 // Outlook says whether another worker of a model is on its way, so that a request
 // that no ready one can take should wait, and what its client is told if not.
-func Outlook(stopped bool, workers []fleet.WorkerState) (coming bool, reason string) {
+func Outlook(m Model, workers []fleet.WorkerState) (coming bool, reason string) {
 	some := func(match func(fleet.WorkerState) bool) bool { return slices.ContainsFunc(workers, match) }
 	switch {
-	case stopped:
+	case m.Stopped:
 		return false, "it is stopped until `launcherctl start`"
-	case some(func(w fleet.WorkerState) bool { return w.FailedStarts > 0 }):
+	case !m.OnTrial && some(func(w fleet.WorkerState) bool { return w.FailedStarts > 0 && !w.Replacing }):
 		// Retries may go on, but minutes of waiting for the same failure serve nobody.
 		return false, "it failed to start, and `launcherctl status` says why"
 	case some(func(w fleet.WorkerState) bool { return w.Phase != fleet.Ready && !w.Blocked }):
 		return true, "it is starting"
 	case some(func(w fleet.WorkerState) bool { return w.Blocked }):
 		return false, "it lacks devices to run on, and `launcherctl status` says why"
+	case m.Asleep():
+		return true, "it loads on demand"
 	default:
 		return false, "it has no other worker"
 	}
+}
+
+// triesOnTrial lets one failure pass that a retry may mend, such as a port that was taken.
+const triesOnTrial = 2
+
+// Verdict says how a change to some models has gone: it is done once each of
+// their workers is ready or can get no devices, and has failed once one cannot start.
+func Verdict(s fleet.State, changed []string) (done bool, failed *fleet.WorkerState) {
+	done = true
+	for _, m := range s.Models {
+		if !slices.Contains(changed, m.Model.Name) {
+			continue
+		}
+		for _, w := range m.Workers {
+			givenUp := w.Phase == fleet.Failed && w.RetryAt.IsZero()
+			if !w.Replacing && (givenUp || w.FailedStarts >= triesOnTrial) {
+				return false, &w
+			}
+			done = done && (w.Blocked || w.Phase == fleet.Ready && !w.Replacing)
+		}
+	}
+	return done, nil
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -13,26 +14,15 @@ import (
 
 const gib = 1 << 30
 
-// A world is a launcher with no processes: the planner, and the effects of its actions, in virtual time.
-type world struct {
-	now     time.Time
-	wanted  Wanted
-	seen    Observed
-	workers map[fleet.WorkerID]*Worker
-	plan    Plan
-}
+// A world is a Rehearsal that a test takes a step at a time.
+type world struct{ *Rehearsal }
 
-func newWorld(gpus int, models ...Model) *world {
+func newWorld(gpus int, models ...Model) world {
 	inv := fleet.Inventory{Kind: fleet.GPU}
 	for i := range gpus {
 		inv.Devices = append(inv.Devices, fleet.Device{Index: i, Name: "card", Memory: 80 * gib, Free: 80 * gib})
 	}
-	return &world{
-		now:     time.Unix(1e9, 0),
-		wanted:  Wanted{Models: models, DrainLimit: time.Minute},
-		seen:    Observed{Hardware: fleet.Hardware{Inventory: inv}, Current: true, Warm: map[string]bool{}},
-		workers: map[fleet.WorkerID]*Worker{},
-	}
+	return world{Rehearse(Wanted{Models: models}, inv, nil)}
 }
 
 func model(name string, replicas, tensor int) Model {
@@ -40,78 +30,47 @@ func model(name string, replicas, tensor int) Model {
 	return Model{Model: m, Digest: name}
 }
 
-// settle carries out plans until one is empty, and returns what was done apart from placing.
-func (w *world) settle() (done []string) {
-	for range 100 {
-		w.seen.Workers = nil
-		for _, worker := range w.workers {
-			w.seen.Workers = append(w.seen.Workers, *worker)
-		}
-		if w.plan = Next(w.now, w.wanted, w.seen); len(w.plan.Actions) == 0 {
-			return done
-		}
-		for _, a := range w.plan.Actions {
-			id := a.Placement.Worker
-			switch a.Verb {
-			case Place:
-				m, _ := w.wanted.Model(id.Model)
-				w.workers[id] = &Worker{Placement: a.Placement, Digest: m.Digest}
-				w.workers[id].Enter(fleet.Waiting, w.now)
-				continue
-			case Forget:
-				delete(w.workers, id)
-			default:
-				w.workers[id].Enter(map[Verb]fleet.Phase{Start: fleet.Starting, Drain: fleet.Draining, Stop: fleet.Stopping}[a.Verb], w.now)
-			}
-			done = append(done, fmt.Sprint(a.Verb, " ", id))
+// worker returns the latest of a replica, or nil.
+func (w world) worker(name string, replica int) *Worker {
+	for _, worker := range slices.Backward(w.Workers) {
+		if worker.ID() == (fleet.WorkerID{Model: name, Replica: replica}) {
+			return worker
 		}
 	}
-	panic("the planner does not settle")
+	return nil
 }
 
-func (w *world) worker(name string, replica int) *Worker {
-	return w.workers[fleet.WorkerID{Model: name, Replica: replica}]
-}
-
-func (w *world) ready(worker *Worker) {
-	worker.Enter(fleet.Ready, w.now)
-	w.seen.Warm[worker.Digest] = true
-}
-
-// serve lets every start and stop succeed until nothing more happens.
-func (w *world) serve() {
-	for changed := true; changed; {
-		changed = len(w.settle()) > 0
-		for _, worker := range w.workers {
-			switch worker.Phase {
-			case fleet.Starting:
-				w.ready(worker)
-			case fleet.Stopping:
-				worker.End(fleet.Diagnosis{}, w.now)
-			default:
-				continue
-			}
-			changed = true
-		}
-	}
-}
-
-func (w *world) expect(t *testing.T, want ...string) {
+// expect checks what is done next, apart from placing.
+func (w world) expect(t *testing.T, want ...string) {
 	t.Helper()
-	if diff := cmp.Diff(want, w.settle()); diff != "" {
+	var done []string
+	for _, a := range w.settle() {
+		switch a.Verb {
+		case Place:
+		case Load, Unload:
+			done = append(done, fmt.Sprint(a.Verb, " ", a.ID.Model))
+		default:
+			done = append(done, fmt.Sprint(a.Verb, " ", a.ID))
+		}
+	}
+	if diff := cmp.Diff(want, done); diff != "" {
 		t.Fatalf("actions (-want +got):\n%s", diff)
 	}
 }
 
+func (w world) pass(d time.Duration) { w.Now = w.Now.Add(d) }
+
+func (w world) exit(worker *Worker) { worker.End(fleet.Diagnosis{}, w.Now) }
+
 // delays ends each of a worker's next attempts, and returns how long each retry was put off.
-func (w *world) delays(worker *Worker, attempts int, end func()) (delays []string) {
+func (w world) delays(worker *Worker, attempts int, end func()) (delays []string) {
 	for range attempts {
 		end()
-		if w.settle(); w.plan.Wake.IsZero() {
+		if w.settle(); w.Plan.Wake.IsZero() {
 			return append(delays, "never")
 		}
-		delays = append(delays, w.plan.Wake.Sub(w.now).String())
-		w.now = w.plan.Wake
+		delays = append(delays, w.Plan.Wake.Sub(w.Now).String())
+		w.Now = w.Plan.Wake
 		if w.settle(); worker.Phase != fleet.Starting {
 			return append(delays, "no retry")
 		}
@@ -124,7 +83,7 @@ func TestA6FailedStartsBackOffAndThenSlowDown(t *testing.T) {
 		w := newWorld(1, model("m", 1, 1))
 		w.expect(t, "start m/0")
 		m := w.worker("m", 0)
-		got := w.delays(m, 6, func() { m.End(fleet.Diagnosis{Permanent: permanent}, w.now) })
+		got := w.delays(m, 6, func() { m.End(fleet.Diagnosis{Permanent: permanent}, w.Now) })
 		if strings.Join(got, " ") != want {
 			t.Errorf("permanent: %v; got delays %v, want %s", permanent, got, want)
 		}
@@ -138,8 +97,8 @@ func TestAWorkerThatHasServedIsAlwaysRestarted(t *testing.T) {
 	crashAfter := func(d time.Duration) func() {
 		return func() {
 			w.ready(m)
-			w.now = w.now.Add(d)
-			m.End(fleet.Diagnosis{Permanent: true}, w.now)
+			w.Now = w.Now.Add(d)
+			m.End(fleet.Diagnosis{Permanent: true}, w.Now)
 		}
 	}
 	if got := strings.Join(w.delays(m, 8, crashAfter(time.Second)), " "); got != "1s 2s 4s 8s 16s 32s 1m0s 1m0s" {
@@ -152,26 +111,26 @@ func TestAWorkerThatHasServedIsAlwaysRestarted(t *testing.T) {
 
 func TestADrainEndsWithItsRequestsOrAtItsLimit(t *testing.T) {
 	w := newWorld(2, model("m", 2, 1))
-	w.serve()
+	w.Run()
 	w.worker("m", 0).InFlight, w.worker("m", 1).InFlight = 1, 1
-	w.wanted.Models[0].Stopped = true
+	w.Wanted.Models[0].Stopped = true
 	w.expect(t, "drain m/0", "drain m/1")
 	w.worker("m", 1).InFlight = 0
-	w.now = w.now.Add(59 * time.Second)
+	w.Now = w.Now.Add(59 * time.Second)
 	w.expect(t, "stop m/1")
-	w.now = w.now.Add(time.Second)
+	w.Now = w.Now.Add(time.Second)
 	w.expect(t, "stop m/0")
 }
 
 func TestMemoryThatNeverComesBackMovesTheWorker(t *testing.T) {
 	w := newWorld(2, model("m", 1, 1))
-	w.serve()
+	w.Run()
 	first := w.worker("m", 0).Placement.Devices[0]
-	w.seen.Hardware.Devices[first].Free = 5 * gib
-	w.worker("m", 0).End(fleet.Diagnosis{}, w.now)
-	w.now = w.now.Add(memoryLimit - time.Second)
+	w.Seen.Hardware.Devices[first].Free = 5 * gib
+	w.worker("m", 0).End(fleet.Diagnosis{}, w.Now)
+	w.Now = w.Now.Add(memoryLimit - time.Second)
 	w.expect(t)
-	w.now = w.plan.Wake
+	w.Now = w.Plan.Wake
 	w.expect(t, "forget m/0", "start m/0")
 	if got := w.worker("m", 0).Placement.Devices[0]; got == first {
 		t.Errorf("it is on GPU %d again", got)
@@ -180,73 +139,52 @@ func TestMemoryThatNeverComesBackMovesTheWorker(t *testing.T) {
 
 func TestMemoryThatAnotherProgramHoldsIsNotWaitedForLong(t *testing.T) {
 	w := newWorld(1, model("m", 1, 1))
-	w.serve()
-	w.wanted.Models[0].Stopped = true
-	w.seen.Hardware.Devices[0].Free, w.seen.Hardware.Devices[0].Processes = 72*gib, []fleet.Process{{PID: 7, Memory: 8 * gib}}
-	w.serve()
-	w.now = w.now.Add(heldMemoryLimit)
-	w.expect(t, "forget m/0")
-}
-
-func TestAdoptedWorkersOfAChangedModelAreNotAllStoppedAtOnce(t *testing.T) {
-	w := newWorld(2, model("m", 2, 1))
-	w.serve()
-	w.wanted.Models[0].Digest = "new"
-	w.worker("m", 0).Enter(fleet.Starting, w.now)
-	w.worker("m", 1).Enter(fleet.Starting, w.now)
+	w.Run()
+	w.Wanted.Models[0].Stopped = true
+	w.expect(t, "drain m/0", "stop m/0")
+	w.Seen.Hardware.Devices[0].Free, w.Seen.Hardware.Devices[0].Processes = 72*gib, []fleet.Process{{PID: 7, Memory: 8 * gib}}
+	w.exit(w.worker("m", 0))
 	w.expect(t)
-	w.ready(w.worker("m", 0))
-	w.now = w.plan.Wake
-	w.expect(t, "stop m/1")
+	w.Now = w.Now.Add(heldMemoryLimit)
+	w.expect(t, "forget m/0")
 }
 
 func TestC12AStaleInventoryDoesNotKeepACrashedWorkerDown(t *testing.T) {
 	w := newWorld(1, model("m", 1, 1))
-	w.serve()
-	w.seen.Hardware.Devices[0].Free, w.seen.Hardware.Stale = 5*gib, true
-	w.worker("m", 0).End(fleet.Diagnosis{}, w.now)
-	w.now = w.now.Add(time.Second)
+	w.Run()
+	w.Seen.Hardware.Devices[0].Free, w.Seen.Hardware.Stale = 5*gib, true
+	w.worker("m", 0).End(fleet.Diagnosis{}, w.Now)
+	w.Now = w.Now.Add(time.Second)
 	w.expect(t, "start m/0")
 }
 
 func TestNothingStartsOnAnInventoryFromBeforeAnExit(t *testing.T) {
 	w := newWorld(1, model("m", 1, 1))
-	w.serve()
-	w.worker("m", 0).End(fleet.Diagnosis{}, w.now)
-	w.now, w.seen.Current = w.now.Add(time.Second), false
+	w.Run()
+	w.worker("m", 0).End(fleet.Diagnosis{}, w.Now)
+	w.Now, w.Seen.Current = w.Now.Add(time.Second), false
 	w.expect(t)
-	w.seen.Current = true
+	w.Seen.Current = true
 	w.expect(t, "start m/0")
 }
 
 func TestAStoppedModelKeepsItsRoomFromAFillButNotFromAModelThatNeedsIt(t *testing.T) {
 	w := newWorld(2, model("fixed", 1, 1), model("fill", fleet.Fill, 1))
-	w.serve()
-	w.wanted.Models[0].Stopped = true
-	w.serve()
-	if len(w.workers) != 1 {
-		t.Errorf("%d workers run, want the one of the fill", len(w.workers))
+	w.Run()
+	w.Wanted.Models[0].Stopped = true
+	w.Run()
+	if len(w.Workers) != 1 {
+		t.Errorf("%d workers run, want the one of the fill", len(w.Workers))
 	}
 
 	pinned := model("pinned", 1, 1)
 	pinned.Devices = []int{0}
 	w = newWorld(1, pinned, model("other", 1, 1))
-	w.serve()
-	w.wanted.Models[0].Stopped = true
-	if w.serve(); w.worker("other", 0) == nil {
+	w.Run()
+	w.Wanted.Models[0].Stopped = true
+	if w.Run(); w.worker("other", 0) == nil {
 		t.Error("stopping one model has not let the other run")
 	}
-}
-
-func TestChangedSettingsReplaceOneWorkerAtATime(t *testing.T) {
-	w := newWorld(2, model("m", 2, 1))
-	w.serve()
-	w.wanted.Models[0].Digest = "new"
-	w.expect(t, "drain m/0", "stop m/0")
-	w.worker("m", 0).End(fleet.Diagnosis{}, w.now)
-	w.expect(t, "forget m/0", "start m/0")
-	w.ready(w.worker("m", 0))
-	w.expect(t, "drain m/1", "stop m/1")
 }
 
 func TestOutlookLetsRequestsWaitOnlyForAWorkerThatIsOnItsWay(t *testing.T) {
@@ -262,7 +200,7 @@ func TestOutlookLetsRequestsWaitOnlyForAWorkerThatIsOnItsWay(t *testing.T) {
 		"all ready":            {false, []fleet.WorkerState{{Phase: fleet.Ready}}, false},
 		"stopped":              {true, []fleet.WorkerState{{Phase: fleet.Draining}}, false},
 	} {
-		if coming, reason := Outlook(c.stopped, c.workers); coming != c.coming || reason == "" {
+		if coming, reason := Outlook(Model{Stopped: c.stopped}, c.workers); coming != c.coming || reason == "" {
 			t.Errorf("%s: coming is %v, because %q", name, coming, reason)
 		}
 	}

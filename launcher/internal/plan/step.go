@@ -8,72 +8,98 @@ import (
 	"launcherd/internal/fleet"
 )
 
-const (
-	drainPoll = 50 * time.Millisecond
+const drainPoll = 50 * time.Millisecond
 
-	// answerLimit is how long an outdated worker has to show that it serves, as
-	// an adopted one may. It is then replaced in its turn, and not with all its siblings.
-	answerLimit = 5 * time.Second
-)
+func (p *planner) stepAll() {
+	for i := range p.Workers {
+		p.step(&p.Workers[i])
+	}
+}
 
-// step moves one worker a phase nearer to where it should be.
+// step moves one worker a phase nearer to its fate.
 func (p *planner) step(w *Worker) {
-	m, wanted := p.wanted.Running(w.ID())
-	fits := wanted && w.Digest == m.Digest
+	m, _ := p.wanted.Model(w.ID().Model)
+	fate := p.fateOf(*w)
+	stays := fate.when == Never
+	p.Leaving[w.Key()] = !stays
 	switch w.Phase {
 	case fleet.Waiting, fleet.Failed:
-		if fits {
+		if stays {
 			p.start(w, m)
 		} else {
 			p.forget(w, m)
 		}
 	case fleet.Starting:
-		if answered := w.Since.Add(answerLimit); wanted && !fits && p.now.Before(answered) {
-			p.wake(answered)
-		} else if !fits || w.Replace != Never {
-			p.do(Stop, w, fleet.Stopping)
+		if !stays {
+			p.do(w, Action{Verb: Stop})
 		}
 	case fleet.Ready:
-		if !wanted || w.Replace == Now {
-			p.do(Drain, w, fleet.Draining)
-		} else if !fits || w.Replace == InTurn {
-			p.replaceInTurn(w)
+		if fate.when == Now {
+			p.do(w, Action{Verb: Drain, Why: fate.why})
+		} else if fate.when == InTurn {
+			p.replaceInTurn(w, m, fate.why)
 		}
 	case fleet.Draining:
-		if w.InFlight == 0 || p.now.Sub(w.Since) >= p.wanted.DrainLimit {
-			p.do(Stop, w, fleet.Stopping)
-		} else {
+		switch busy := w.InFlight > 0 || w.Adopted && p.Shared; {
+		case stays:
+			p.do(w, Action{Verb: Resume})
+		case !busy || p.now.Sub(w.Since) >= fate.drain:
+			p.do(w, Action{Verb: Stop})
+		default:
 			p.wait(w, "waiting for its requests to end")
 			p.wake(p.now.Add(drainPoll))
 		}
 	case fleet.Stopping: // its exit is the next event
+		if p.stuck(*w) {
+			p.Waits[w.Key()] = Wait{Reason: p.describeStuck(*w), Blocked: true}
+		}
 	}
 }
 
-// replaceInTurn drains w once its siblings all serve, so that a model loses one
-// worker at a time, and no more if the replacement fails.
-func (p *planner) replaceInTurn(w *Worker) {
+// replaceInTurn replaces w once its siblings all serve, so that a model loses
+// one worker at a time, and no more if the replacement fails. With spare
+// devices it loses none, since the successor starts first.
+func (p *planner) replaceInTurn(w *Worker, m Model, why string) {
+	moves := w.Digest == m.Digest && w.Replace == Never // so a sibling's failure does not foretell its own
+	sibling := p.find(func(o Worker) bool {
+		return o.ID().Model == m.Name && o.Phase != fleet.Ready && !p.stuck(o) && (!moves || o.FailedStarts == 0)
+	})
+	awaited := func(id fleet.WorkerID) { p.wait(w, "to be replaced once %s is ready", id) }
 	if !p.Current { // a sibling may be between one place and the next
 		p.wait(w, lookingAround)
-	} else if sibling := p.find(func(o Worker) bool { return o.ID().Model == w.ID().Model && o.Phase != fleet.Ready }); sibling != nil {
-		p.wait(w, "to be restarted once %s is ready", sibling.ID())
+	} else if sibling != nil {
+		awaited(sibling.ID())
+	} else if i := slices.IndexFunc(p.Actions, func(a Action) bool { return a.ID.Model == m.Name }); i >= 0 {
+		awaited(p.Actions[i].ID)
+	} else if id, ok := p.awaitsDevice(m.Name); ok {
+		awaited(id)
+	} else if slices.ContainsFunc(p.Actions, func(a Action) bool { return a.Verb == Place }) {
+		return // which devices are spare is known once that has been done
+	} else if placed, ok := p.spare(*w); ok && p.find(func(o Worker) bool { return o.succeeds(*w) }) == nil {
+		p.add(Action{Verb: Place, Key: Key{ID: w.ID()}, Placement: placed})
 	} else {
-		p.do(Drain, w, fleet.Draining)
+		p.do(w, Action{Verb: Drain, Why: why})
 	}
+}
+
+// awaitsDevice returns the first of a model's workers that waits out a passing hold.
+func (p *planner) awaitsDevice(model string) (first fleet.WorkerID, ok bool) {
+	for key, wait := range p.Waits {
+		if key.ID.Model == model && wait.passing && (!ok || key.ID.Compare(first) < 0) {
+			first, ok = key.ID, true
+		}
+	}
+	return first, ok
 }
 
 // start launches w once its backoff is over, its turn has come and its memory is free.
 func (p *planner) start(w *Worker, m Model) {
-	if w.Phase == fleet.Failed && w.RetryAt.IsZero() {
-		return
-	}
-	if p.now.Before(w.RetryAt) {
-		p.wake(w.RetryAt)
+	if w.Phase == fleet.Failed && w.RetryAt.IsZero() || !p.reached(w.RetryAt) {
 		return
 	}
 	// An engine sizes its cache by what it sees free, so nothing else on its devices may be changing.
 	if neighbour := p.find(func(o Worker) bool { return o.changing() && o.shares(*w) }); neighbour != nil {
-		p.wait(w, "waiting for %s, which shares a GPU with it", neighbour.ID())
+		p.Waits[w.Key()] = Wait{Reason: fmt.Sprintf("waiting for %s, which shares a GPU with it", neighbour.ID()), Blocked: p.stuck(*neighbour)}
 		return
 	}
 	// Cold starts would all download and compile, into the same folders.
@@ -85,9 +111,9 @@ func (p *planner) start(w *Worker, m Model) {
 	case !p.Current:
 		p.wait(w, lookingAround)
 	case p.lostDevice(*w):
-		p.do(Forget, w, w.Phase)
+		p.do(w, Action{Verb: Forget})
 	case shortage == nil:
-		p.do(Start, w, fleet.Starting)
+		p.do(w, Action{Verb: Start})
 	default:
 		p.awaitMemory(w, shortage)
 	}
@@ -102,7 +128,7 @@ func (p *planner) forget(w *Worker, m Model) {
 	case w.Ran && shortage != nil:
 		p.awaitMemory(w, shortage)
 	default:
-		p.do(Forget, w, w.Phase)
+		p.do(w, Action{Verb: Forget})
 	}
 }
 
@@ -113,19 +139,13 @@ func (p *planner) lostDevice(w Worker) bool {
 	})
 }
 
-func (p *planner) find(match func(Worker) bool) *Worker {
-	if i := slices.IndexFunc(p.Workers, match); i >= 0 {
-		return &p.Workers[i]
-	}
-	return nil
-}
-
 // do adds an action, and lets the workers that are stepped later see its effect.
-func (p *planner) do(verb Verb, w *Worker, then fleet.Phase) {
-	p.Actions = append(p.Actions, Action{verb, w.Placement})
-	w.Phase = then
+func (p *planner) do(w *Worker, a Action) {
+	a.Key = w.Key()
+	p.add(a)
+	w.Take(a.Verb, p.now)
 }
 
 func (p *planner) wait(w *Worker, format string, args ...any) {
-	p.Waits[w.ID()] = Wait{Reason: fmt.Sprintf(format, args...)}
+	p.Waits[w.Key()] = Wait{Reason: fmt.Sprintf(format, args...)}
 }

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"slices"
-	"time"
 
 	"launcherd/internal/fleet"
 	"launcherd/launcher/internal/placement"
@@ -14,17 +13,30 @@ type Model struct {
 	Shape   fleet.Shape
 	Digest  string // of the settings that its engines are started with
 	Stopped bool   // by the operator
+	OnTrial bool   // its settings are new, and will be taken back if they fail
+	Use
 }
+
+// Asleep reports whether the model has no workers only because nobody has needed it.
+func (m Model) Asleep() bool { return m.OnDemand && !m.Loaded && !m.Stopped }
+
+func (m Model) runs() bool  { return !m.Stopped && !m.Asleep() }
+func (m Model) waits() bool { return m.Asleep() && !m.Asked.IsZero() }
 
 // Wanted is what the node should run.
 type Wanted struct {
-	Models     []Model
-	DrainLimit time.Duration // how long a worker that is to stop may finish its requests
+	Models  []Model
+	Closing bool // nothing, and with no more draining
+}
+
+// Index returns the position in Models of the model of that name, or -1.
+func (w Wanted) Index(name string) int {
+	return slices.IndexFunc(w.Models, func(m Model) bool { return m.Name == name })
 }
 
 // Model returns the model of that name.
 func (w Wanted) Model(name string) (Model, bool) {
-	if i := slices.IndexFunc(w.Models, func(m Model) bool { return m.Name == name }); i >= 0 {
+	if i := w.Index(name); i >= 0 {
 		return w.Models[i], true
 	}
 	return Model{}, false
@@ -33,25 +45,32 @@ func (w Wanted) Model(name string) (Model, bool) {
 // Running returns a worker's model, and whether the worker should run.
 func (w Wanted) Running(id fleet.WorkerID) (Model, bool) {
 	m, ok := w.Model(id.Model)
-	return m, ok && !m.Stopped && (m.Replicas == fleet.Fill || id.Replica < m.Replicas)
+	return m, ok && m.runs() && id.Replica >= 0 && (m.Replicas == fleet.Fill || id.Replica < m.Replicas)
 }
 
-// Place says where the workers that should run do or would. Stopped models are
-// placed too, so that one which fills the node leaves them room to start again,
-// unless that keeps a running model off it.
+// loaded returns w with one on-demand model loaded or unloaded.
+func (w Wanted) loaded(name string, loaded bool) Wanted {
+	w.Models = slices.Clone(w.Models)
+	w.Models[w.Index(name)].Loaded = loaded
+	return w
+}
+
+// Place says where the workers that should run do or would. Models that are
+// stopped or asleep are placed too, so that one which fills the node leaves them
+// room to start, unless that keeps a running model off it.
 func (w Wanted) Place(inv fleet.Inventory, kept []fleet.Placement) placement.Result {
-	var running, stopped []placement.Want
+	var running, resting []placement.Want
 	for _, m := range w.Models {
-		if want := (placement.Want{Model: m.Model, Shape: m.Shape}); m.Stopped {
-			stopped = append(stopped, want)
-		} else {
+		if want := (placement.Want{Model: m.Model, Shape: m.Shape}); m.runs() {
 			running = append(running, want)
+		} else {
+			resting = append(resting, want)
 		}
 	}
 	unwanted := func(id fleet.WorkerID) bool { _, ok := w.Running(id); return !ok }
-	result := placement.Place(inv, append(running, stopped...), kept)
+	result := placement.Place(inv, append(running, resting...), kept)
 	result.Unplaced = slices.DeleteFunc(result.Unplaced, func(u placement.Unplaced) bool { return unwanted(u.Worker) })
-	if len(stopped) > 0 && len(result.Unplaced) > 0 {
+	if len(resting) > 0 && len(result.Unplaced) > 0 {
 		result = placement.Place(inv, running, kept)
 	}
 	result.Workers = slices.DeleteFunc(result.Workers, func(p fleet.Placement) bool { return unwanted(p.Worker) })

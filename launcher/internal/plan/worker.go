@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"slices"
+	"cmp"
 	"time"
 
 	"launcherd/internal/fleet"
@@ -17,7 +17,7 @@ const (
 	slowDelay   = 10 * time.Minute
 )
 
-// Urgency is how soon the operator wants a worker restarted.
+// Urgency is how soon a worker is to give up its devices.
 type Urgency int
 
 // The urgencies.
@@ -27,15 +27,30 @@ const (
 	Now
 )
 
+// A Key tells a worker from its successor, which has the same name and may start before it has gone.
+type Key struct {
+	ID     fleet.WorkerID
+	Serial int // higher for one that was placed later; zero for one that has no place
+}
+
+// Compare orders workers by name, then by age.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(k.ID.Compare(other.ID), cmp.Compare(k.Serial, other.Serial))
+}
+
 // A Worker is a replica that has devices. Its methods are the events of its life.
 type Worker struct {
+	Serial    int
 	Placement fleet.Placement
 	Digest    string
+	Share     float64 // of each device's memory, where its own flags set that
 	Phase     fleet.Phase
 	Since     time.Time
 	Ran       bool // it has had an engine on these devices
+	Adopted   bool // its engine was started by an earlier daemon
+	LoadTime  time.Duration
 	InFlight  int
-	Replace   Urgency
+	Replace   Urgency // by the operator's wish, or to make room
 
 	Failure      *fleet.Diagnosis // why the last attempt ended, until another is ready
 	RetryAt      time.Time        // zero, in a failed worker, for never
@@ -44,13 +59,45 @@ type Worker struct {
 	ending       Ending           // what the stop that is under way will count as
 }
 
+// NewWorker carries out a Place.
+func NewWorker(serial int, p fleet.Placement, m Model, now time.Time) Worker {
+	return Worker{Serial: serial, Placement: p, Digest: m.Digest, Share: m.Flags.MemoryUtilization, Phase: fleet.Waiting, Since: now}
+}
+
 // ID returns the worker's name.
 func (w Worker) ID() fleet.WorkerID { return w.Placement.Worker }
 
-func (w Worker) changing() bool { return w.Phase == fleet.Starting || w.Phase == fleet.Stopping }
+// Key returns what tells the worker from every other.
+func (w Worker) Key() Key { return Key{w.ID(), w.Serial} }
 
+func (w Worker) changing() bool { return w.Phase == fleet.Starting || w.Phase == fleet.Stopping }
+func (w Worker) serves() bool   { return w.Phase == fleet.Ready || w.Phase == fleet.Draining }
+
+// coming reports whether the worker is on its way to ready, with no failure behind it.
+func (w Worker) coming() bool {
+	return (w.Phase == fleet.Waiting || w.Phase == fleet.Starting) && w.Failure == nil
+}
+
+func (w Worker) succeeds(other Worker) bool { return w.ID() == other.ID() && w.Serial > other.Serial }
 func (w Worker) shares(other Worker) bool {
-	return slices.ContainsFunc(w.Placement.Devices, func(d int) bool { return slices.Contains(other.Placement.Devices, d) })
+	return overlap(w.Placement.Devices, other.Placement.Devices)
+}
+
+// Take takes the effect of an action on the worker itself.
+func (w *Worker) Take(verb Verb, now time.Time) {
+	switch verb {
+	case Start:
+		w.Enter(fleet.Starting, now)
+		w.Adopted = false
+	case Evict:
+		w.Replace = Now
+	case Drain:
+		w.Enter(fleet.Draining, now)
+	case Resume:
+		w.Enter(fleet.Ready, now)
+	case Stop:
+		w.Enter(fleet.Stopping, now)
+	}
 }
 
 // Enter moves the worker to a phase.
@@ -70,6 +117,7 @@ const (
 	Stopped Ending = iota // as asked
 	FailedStart
 	Crashed
+	Hung
 )
 
 // Condemn marks a start that has failed although its engine lives on.
@@ -81,7 +129,7 @@ func (w *Worker) Condemn(why fleet.Diagnosis, now time.Time) {
 // Lose takes the death of a serving worker's engine. The rest of its processes
 // can take long to go, and no request should be sent to them meanwhile.
 func (w *Worker) Lose(now time.Time) {
-	if w.Phase != fleet.Ready && w.Phase != fleet.Draining {
+	if !w.serves() {
 		return
 	}
 	if now.Sub(w.Since) >= settled {
@@ -91,19 +139,32 @@ func (w *Worker) Lose(now time.Time) {
 	w.ending = Crashed
 }
 
+// Hang takes the verdict that a serving worker makes no progress, and reports whether it was serving.
+func (w *Worker) Hang(why fleet.Diagnosis, now time.Time) bool {
+	if !w.serves() {
+		return false
+	}
+	w.Lose(now)
+	w.Failure, w.ending = &why, Hung
+	return true
+}
+
 // End takes the end of the worker's last process. Any end that was not asked
 // for is a failure, whatever the exit status, and why explains it.
 func (w *Worker) End(why fleet.Diagnosis, now time.Time) Ending {
 	w.Lose(now)
 	ending := w.ending
-	w.Replace, w.ending = Never, Stopped
+	w.ending = Stopped
+	if ending == Hung {
+		why = *w.Failure
+	}
 	switch {
 	case w.Phase == fleet.Starting:
 		w.failStart(why, now)
 		return FailedStart
 	case ending == FailedStart:
 		w.failStart(*w.Failure, now)
-	case ending == Crashed:
+	case ending == Crashed || ending == Hung:
 		w.Enter(fleet.Failed, now)
 		w.Failure, w.RetryAt = &why, now.Add(min(doubled(w.crashes), crashDelay))
 		w.crashes++
@@ -129,7 +190,7 @@ func (w *Worker) failStart(why fleet.Diagnosis, now time.Time) {
 // Pardon forgets the worker's failures, so that it is tried again at once.
 func (w *Worker) Pardon(now time.Time) {
 	w.FailedStarts, w.crashes, w.Failure = 0, 0, nil
-	if w.ending == FailedStart {
+	if w.ending == FailedStart || w.ending == Hung {
 		w.ending = Stopped
 	}
 	if w.Phase == fleet.Failed {

@@ -4,6 +4,8 @@
 //	               lock        held for as long as the shim lives
 //	               pids.json   written by the shim once the engine runs
 //	               output.log  and output.log.1, the part before it
+//	               ready.json  written by the daemon once the engine has proved itself
+//	               stopping    an empty file, made before the daemon asks the shim to end
 //	               exit.json   written by the shim once the whole tree is gone
 //
 // These folders are all that a daemon knows of its workers, so it takes over
@@ -11,6 +13,7 @@
 package record
 
 import (
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -34,7 +37,8 @@ type Record struct{ Dir string }
 type Spec struct {
 	Attempt     fleet.Attempt   `json:"attempt"`
 	Placement   fleet.Placement `json:"placement"`
-	Digest      string          `json:"digest"` // of the model's settings
+	Digest      string          `json:"digest"`          // of the model's settings
+	Share       float64         `json:"share,omitempty"` // of each device's memory, where the model's own flags set that
 	Argv        []string        `json:"argv"`
 	Dir         string          `json:"dir"`
 	Address     fleet.Address   `json:"address"`
@@ -50,6 +54,12 @@ type PIDs struct {
 	Engine int `json:"engine"`
 }
 
+// Ready is what a daemon that takes over needs, to route to an engine without asking it.
+type Ready struct {
+	At    time.Time         `json:"at"`
+	Cards []json.RawMessage `json:"cards"` // the entries of its /v1/models
+}
+
 func (r Record) path(name string) string { return filepath.Join(r.Dir, name) }
 
 // Spec reads the record's spec.
@@ -60,6 +70,23 @@ func (r Record) PIDs() (PIDs, error) { return stored.Read[PIDs](r.path("pids.jso
 
 // WritePIDs records the attempt's processes.
 func (r Record) WritePIDs(p PIDs) error { return stored.Write(r.path("pids.json"), version, p) }
+
+// Ready reads what WriteReady wrote.
+func (r Record) Ready() (Ready, error) { return stored.Read[Ready](r.path("ready.json"), version) }
+
+// WriteReady records that the engine serves.
+func (r Record) WriteReady(ready Ready) error {
+	return stored.Write(r.path("ready.json"), version, ready)
+}
+
+// MarkStopping records that the engine's end is asked for.
+func (r Record) MarkStopping() error { return os.WriteFile(r.path("stopping"), nil, stored.Mode) }
+
+// Stopping reports whether MarkStopping has been called.
+func (r Record) Stopping() bool {
+	_, err := os.Stat(r.path("stopping"))
+	return err == nil
+}
 
 // Exit reads what WriteExit wrote. With the lock free and no exit, the shim was killed.
 func (r Record) Exit() (fleet.Exit, error) {

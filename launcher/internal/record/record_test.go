@@ -22,7 +22,7 @@ func must(t *testing.T, err error) {
 
 // The files in testdata/v1 are as the first release wrote them, and may never be edited.
 func TestVersionOneRecordsOpenWhole(t *testing.T) {
-	latest, err := Store{"testdata/v1"}.Latest()
+	latest, err := Store{"testdata/v1"}.All()
 	must(t, err)
 	id := fleet.WorkerID{Model: "gemma", Replica: 1}
 	spec, err := latest[0].Spec()

@@ -63,8 +63,9 @@ func (s Store) Next(id fleet.WorkerID) fleet.Attempt {
 func (s Store) Create(spec Spec) (Record, error) {
 	r := s.Record(spec.Attempt)
 	for _, n := range s.Attempts(spec.Attempt.Worker) {
-		if n <= spec.Attempt.Number-KeptAttempts {
-			if err := os.RemoveAll(s.Record(fleet.Attempt{Worker: spec.Attempt.Worker, Number: n}).Dir); err != nil {
+		// One may serve on while successor after successor fails to start.
+		if old := s.Record(fleet.Attempt{Worker: spec.Attempt.Worker, Number: n}); n <= spec.Attempt.Number-KeptAttempts && !old.Running() {
+			if err := os.RemoveAll(old.Dir); err != nil {
 				return r, err
 			}
 		}
@@ -75,8 +76,8 @@ func (s Store) Create(spec Spec) (Record, error) {
 	return r, stored.Write(r.path("spec.json"), version, spec)
 }
 
-// Latest returns the last record of every worker. No other can be running.
-func (s Store) Latest() ([]Record, error) {
+// All returns every record, each worker's oldest first.
+func (s Store) All() ([]Record, error) {
 	workers, err := os.ReadDir(s.Dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -84,8 +85,8 @@ func (s Store) Latest() ([]Record, error) {
 	var records []Record
 	for _, worker := range workers {
 		dir := filepath.Join(s.Dir, worker.Name())
-		if numbers := attemptsIn(dir); len(numbers) > 0 {
-			records = append(records, Record{filepath.Join(dir, strconv.Itoa(slices.Max(numbers)))})
+		for _, n := range attemptsIn(dir) {
+			records = append(records, Record{filepath.Join(dir, strconv.Itoa(n))})
 		}
 	}
 	return records, nil

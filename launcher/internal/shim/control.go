@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -23,7 +22,7 @@ import (
 // markName is the variable by which a worker's processes are known once their shim is dead.
 const markName = "LAUNCHERD_WORKER"
 
-// Mark returns the variable that marks the processes of the worker whose records are in dir.
+// Mark returns the variable that marks the processes of the attempt whose record is dir.
 func Mark(dir string) fleet.Env { return fleet.Env{markName: {Text: dir}} }
 
 // ErrNotRunnable is Spawn's error for a shim that ran and could not start the engine.
@@ -117,4 +116,4 @@ func Wait(r record.Record) (exit fleet.Exit, ok bool) {
 	return fleet.Exit{}, false
 }
 
-func markOf(r record.Record) string { return markName + "=" + filepath.Dir(r.Dir) }
+func markOf(r record.Record) string { return markName + "=" + r.Dir }

@@ -65,14 +65,13 @@ type Launch struct {
 // Plan returns how an attempt would be started now. It changes nothing, and for
 // the same attempt gives the same answer unless a port has been taken.
 func (h Host) Plan(m fleet.Model, inv fleet.Inventory, p fleet.Placement, attempt int) (Launch, error) {
-	dir := h.Records.WorkerDir(p.Worker)
+	dir := h.Records.Record(fleet.Attempt{Worker: p.Worker, Number: attempt}).Dir
 	// The state folder is in the name, which keeps two launchers on one host apart.
 	sum := sha256.Sum256(fmt.Append(nil, os.Getuid(), dir))
 	s := vllm.Site{Scratch: filepath.Join(h.temp(), fmt.Sprintf("launcherd-%x", sum[:6]))}
 	s.Address = fleet.Address{Network: "unix", Addr: filepath.Join(s.Scratch, "engine.sock")}
 
-	seed := sha256.Sum256(fmt.Append(sum[:], attempt))
-	port := int(binary.BigEndian.Uint16(seed[:]))
+	port := int(binary.BigEndian.Uint16(sum[6:]))
 	var err error
 	if m.Runtime.Transport == "tcp" {
 		if port, err = h.freePort(port); err != nil {
@@ -126,7 +125,7 @@ func (h Host) freePort(seed int) (port int, err error) {
 	return 0, fmt.Errorf("cannot find a free port for the engine: %w", err)
 }
 
-// Prepare makes the folders of a launch, emptying what an earlier attempt left.
+// Prepare makes the folders of a launch, emptying any that an attempt of the same number left.
 func (h Host) Prepare(l Launch) error {
 	if l.Env.Get("HOME") == h.home {
 		if err := os.MkdirAll(h.home, 0o750); err != nil {
