@@ -48,6 +48,14 @@ type Exit struct {
 	Code     int       `json:"code"`                // meaningless where Signal is set
 	Signal   int       `json:"signal,omitempty"`    // the signal that killed it
 	OOMKills int       `json:"oom_kills,omitempty"` // kills by the kernel for lack of memory while it ran
+
+	SharedMemory SharedMemory `json:"shared_memory,omitzero"`
+}
+
+// SharedMemory is what became of the bytes that an engine left in /dev/shm.
+type SharedMemory struct {
+	Freed int64 `json:"freed"`
+	Left  int64 `json:"left"` // in files that are still in use, or only look like its own
 }
 
 // A Diagnosis explains why an engine ended.

@@ -77,6 +77,27 @@ func (t Tree) Owns(inodes []uint64) bool {
 	})
 }
 
+// A FileID tells one file from all others that exist.
+type FileID struct{ Device, Inode uint64 }
+
+// SharedFiles returns the files that the tree's processes have mapped as memory to share and to write.
+func (t Tree) SharedFiles() map[FileID]bool {
+	files := map[FileID]bool{}
+	for _, stat := range t {
+		p, err := procfs.NewProc(stat.PID)
+		if err != nil {
+			continue
+		}
+		mappings, _ := p.ProcMaps() // it may have just ended
+		for _, m := range mappings {
+			if m.Perms.Shared && m.Perms.Write {
+				files[FileID{m.Dev, m.Inode}] = true
+			}
+		}
+	}
+	return files
+}
+
 // Listeners returns the inodes of the sockets that listen on a TCP port.
 func Listeners(port int) []uint64 {
 	const listening = 0x0a

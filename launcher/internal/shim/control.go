@@ -56,6 +56,7 @@ func Spawn(launcherd string, r record.Record, env fleet.Env, tethered bool) erro
 	if err := cmd.Start(); err != nil {
 		return err
 	}
+	delegated().of(r).admit(cmd.Process.Pid) // it starts nothing before it has its orders
 	o := orders{Tethered: tethered}
 	for name, value := range env {
 		o.Env = append(o.Env, name+"="+value.Text)
@@ -84,7 +85,7 @@ func AwaitPIDs(r record.Record) (record.PIDs, error) {
 // Stop asks the record's shim, if it lives, to end its engine.
 func Stop(r record.Record) {
 	pids, err := AwaitPIDs(r)
-	if err != nil {
+	if err != nil || pids.Shim <= 0 { // such a number would name a whole group
 		proctree.KillMarked(markOf(r)) // the shim follows its engine
 		return
 	}
@@ -105,6 +106,7 @@ func Wait(r record.Record) (exit fleet.Exit, ok bool) {
 	for r.Wait() != nil {
 		time.Sleep(time.Second) // out of descriptors, say: that does not mean that it has ended
 	}
+	delegated().of(r).end()
 	exit, err := r.Exit()
 	if err == nil {
 		return exit, true
@@ -112,8 +114,9 @@ func Wait(r record.Record) (exit fleet.Exit, ok bool) {
 	for pause := 10 * time.Millisecond; proctree.KillMarked(markOf(r)) > 0; pause = min(2*pause, time.Second) {
 		time.Sleep(pause)
 	}
-	_ = r.WriteExit(fleet.Exit{At: time.Now(), Signal: int(syscall.SIGKILL)}) // or the next daemon sweeps again
-	return fleet.Exit{}, false
+	exit = fleet.Exit{At: time.Now(), Signal: int(syscall.SIGKILL), SharedMemory: reclaimSharedMemory(r)}
+	_ = r.WriteExit(exit) // or the next daemon sweeps again
+	return exit, false
 }
 
 func markOf(r record.Record) string { return markName + "=" + r.Dir }

@@ -55,59 +55,84 @@ func Run(dir string) error {
 		return err
 	}
 	defer os.RemoveAll(spec.Scratch) // there may be no daemon left to do it
-	engine, logged, err := start(r, spec)
+	openLedger(r)
+	engine, err := start(r, spec)
 	if err != nil {
 		fmt.Println(err)
 		return err
 	}
 	os.Stdout.Close()
-	go func() {
-		<-stop
-		// Only the top process is asked: signalling its group would break its own shutdown.
-		_ = engine.Signal(syscall.SIGTERM)
-		time.AfterFunc(Grace, func() { _ = engine.Kill() })
-	}()
 
-	status := reapUntil(engine.Pid)
+	status := engine.await(stop)
+	NoteSharedMemory(r, os.Getpid()) // of the ranks, which outlive it
 	killTree()
 	select {
-	case <-logged:
+	case <-engine.logged:
 	case <-time.After(time.Second): // the pipe has been passed to a process outside the tree
 	}
 	exit := fleet.Exit{At: time.Now(), Code: status.ExitStatus(), OOMKills: max(0, countOOMKills()-oomKills)}
 	if status.Signaled() {
 		exit.Code, exit.Signal = 0, int(status.Signal())
 	}
+	exit.SharedMemory = reclaimSharedMemory(r)
 	return r.WriteExit(exit)
 }
 
-// start starts the engine. logged is closed once all of its output is in the log.
-func start(r record.Record, spec record.Spec) (engine *os.Process, logged <-chan struct{}, err error) {
+// An engine is the shim's child.
+type engine struct {
+	*os.Process
+	logged   chan struct{} // closed once all of its output is in the log
+	orphaned chan struct{} // closed if it is tethered, once the daemon has died
+}
+
+// await returns how the engine ended. Only this signals it, so nothing does once its number is free again.
+func (e engine) await(stop <-chan os.Signal) syscall.WaitStatus {
+	ended := make(chan syscall.WaitStatus)
+	go func() { ended <- reapUntil(e.Pid) }()
+	var overdue <-chan time.Time
+	for {
+		select {
+		case status := <-ended:
+			return status
+		case <-stop:
+			// Only the top process is asked: signalling its group would break its own shutdown.
+			_ = e.Signal(syscall.SIGTERM)
+			stop, overdue = nil, time.After(Grace)
+		case <-overdue:
+			_ = e.Kill()
+		case <-e.orphaned:
+			_ = e.Kill()
+			e.orphaned = nil
+		}
+	}
+}
+
+func start(r record.Record, spec record.Spec) (engine, error) {
 	var o orders
 	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
-		return nil, nil, fmt.Errorf("only launcherd may start a shim: %w", err)
+		return engine{}, fmt.Errorf("only launcherd may start a shim: %w", err)
 	}
 	if err := prepare(); err != nil {
-		return nil, nil, err
+		return engine{}, err
 	}
 	output, pipe, err := os.Pipe()
 	if err != nil {
-		return nil, nil, err
+		return engine{}, err
 	}
 	defer pipe.Close()
 	cmd := exec.Command(spec.Argv[0], spec.Argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = spec.Dir, o.Env, pipe, pipe
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
-		return nil, nil, err
+		return engine{}, err
 	}
 	if err := r.WritePIDs(record.PIDs{Shim: os.Getpid(), Engine: cmd.Process.Pid}); err != nil {
 		killTree()
-		return nil, nil, err
+		return engine{}, err
 	}
-	done := make(chan struct{})
+	e := engine{cmd.Process, make(chan struct{}), make(chan struct{})}
 	go func() {
-		defer close(done)
+		defer close(e.logged)
 		log := newRedactor(r.OpenLog(record.LogLimit), o.Secrets)
 		_, _ = io.Copy(log, output) // the log takes everything, and a failed read is the pipe's end
 		log.Flush()
@@ -115,10 +140,10 @@ func start(r record.Record, spec record.Spec) (engine *os.Process, logged <-chan
 	if o.Tethered {
 		go func() {
 			_, _ = io.Copy(io.Discard, os.Stdin)
-			_ = cmd.Process.Kill()
+			close(e.orphaned)
 		}()
 	}
-	return cmd.Process, done, nil
+	return e, nil
 }
 
 // prepare sets up what the engine inherits.
