@@ -1,7 +1,9 @@
 package modelinfo
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,9 +26,9 @@ func onHub(ctx context.Context, m fleet.Model, s settings) (checkpoint, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, hubTimeout)
 	defer cancel()
-	endpoint, token, rev := s.endpoint(), s.token(), url.PathEscape(revision(m))
+	endpoint, rev := s.endpoint(), url.PathEscape(revision(m))
 
-	text, err := get(ctx, endpoint+"/"+m.Source+"/resolve/"+rev+"/config.json", token)
+	text, err := s.get(ctx, endpoint+"/"+m.Source+"/resolve/"+rev+"/config.json")
 	if err != nil {
 		return checkpoint{}, err
 	}
@@ -36,8 +38,18 @@ func onHub(ctx context.Context, m fleet.Model, s settings) (checkpoint, error) {
 	}
 
 	// Some mirrors serve files and no listings, which leaves only the size unknown.
-	listing, _ := get(ctx, endpoint+"/api/models/"+m.Source+"/tree/"+rev, token)
+	listing, _ := s.get(ctx, endpoint+"/api/models/"+m.Source+"/tree/"+rev)
 	return checkpoint{config, weightsAmong(parseListing(listing))}, nil
+}
+
+// HubServes reports whether the hub would let the worker have a revision of a
+// repository now. It takes 5 seconds at most.
+func (f Files) HubServes(ctx context.Context, source, revision string) bool {
+	ctx, cancel := context.WithTimeout(ctx, hubTimeout)
+	defer cancel()
+	_, err := f.s.get(ctx, f.s.endpoint()+"/api/models/"+source+"/revision/"+url.PathEscape(cmp.Or(revision, "main")))
+	// The worker may trust certificates that we do not.
+	return err == nil || errors.As(err, new(*tls.CertificateVerificationError))
 }
 
 // parseListing returns the sizes of the files at the top of a repository, by name.
@@ -56,15 +68,16 @@ func parseListing(text []byte) map[string]int64 {
 	return sizes
 }
 
-func get(ctx context.Context, address, token string) ([]byte, error) {
+func (s settings) get(ctx context.Context, address string) ([]byte, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, errors.New("HF_ENDPOINT is not a URL")
 	}
-	if token != "" {
+	if token := s.token(); token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	resp, err := http.DefaultClient.Do(req)
+	client := http.Client{Transport: &http.Transport{Proxy: s.proxy, DisableKeepAlives: true}}
+	resp, err := client.Do(req)
 	if err != nil {
 		cause := errors.Unwrap(err) // less the URL
 		return nil, fmt.Errorf("the hub does not answer (%w); check the network and HF_ENDPOINT", cause)

@@ -2,11 +2,15 @@ package modelinfo
 
 import (
 	"cmp"
+	"net/http"
+	"net/url"
 	"os"
 	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/net/http/httpproxy"
 
 	"launcherd/internal/fleet"
 )
@@ -57,6 +61,13 @@ func (s settings) cache() string {
 
 func (s settings) endpoint() string {
 	return strings.TrimRight(cmp.Or(s.env.Get("HF_ENDPOINT"), "https://huggingface.co"), "/")
+}
+
+func (s settings) proxy(req *http.Request) (*url.URL, error) {
+	either := func(name string) string { return cmp.Or(s.env.Get(strings.ToLower(name)), s.env.Get(name)) }
+	all := either("ALL_PROXY")
+	proxies := httpproxy.Config{HTTPProxy: cmp.Or(either("HTTP_PROXY"), all), HTTPSProxy: cmp.Or(either("HTTPS_PROXY"), all), NoProxy: either("NO_PROXY")}
+	return proxies.ProxyFunc()(req.URL)
 }
 
 func (s settings) token() string {

@@ -3,6 +3,7 @@ package vllm
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 
@@ -49,6 +50,16 @@ func LoadingOf(m fleet.Model) Loading {
 		return ReadLoading(m.Source, m.Args, m.Dir)
 	}
 	return ReadLoading(m.Source, slices.Concat([]string{"--speculative-config", m.Speculative}, m.Args), m.Dir)
+}
+
+// LoadingIn returns what the command of one of m's engines asks it to load.
+func LoadingIn(m fleet.Model, command fleet.Command) Loading {
+	return ReadLoading(m.Source, FlagsIn(m, command), command.Dir)
+}
+
+// FlagsIn returns the words of such a command that follow `serve MODEL`.
+func FlagsIn(m fleet.Model, command fleet.Command) []string {
+	return command.Argv[min(len(m.Runtime.Command)+2, len(command.Argv)):]
 }
 
 // ReadLoading reads the words that follow `vllm serve SOURCE`. It passes over
@@ -128,4 +139,35 @@ func (l Loading) draft(source, method string) Checkpoint {
 	}
 	// A head that lies among the model's own weights is read from there, but not at the model's revision.
 	return Checkpoint{cmp.Or(source, l.Model.Source), setting("revision")}
+}
+
+// Revisions are those to give an engine. An empty one leaves the choice as it is.
+type Revisions struct{ Model, Draft, Tokenizer string }
+
+// AtRevisions returns m with the flags that ask for the revisions.
+func AtRevisions(m fleet.Model, at Revisions) fleet.Model {
+	l := LoadingOf(m)
+	m.Args = slices.Clone(m.Args)
+	if at.Model != "" {
+		m.Args, m.Flags.Revision = append(m.Args, "--revision", at.Model), at.Model
+	}
+	if at.Tokenizer != "" {
+		m.Args = append(m.Args, "--tokenizer-revision", at.Tokenizer)
+	}
+	if at.Draft == "" {
+		return m
+	}
+	speculation := map[string]any{}
+	maps.Copy(speculation, l.speculation)
+	speculation["revision"] = at.Draft
+	whole, _ := json.Marshal(speculation) // it came from JSON
+	switch {
+	case l.dottedAs != "":
+		m.Args = append(m.Args, l.dottedAs+".revision", at.Draft)
+	case m.Speculative != "":
+		m.Speculative = string(whole)
+	default:
+		m.Args = append(m.Args, "--speculative-config", string(whole)) // the last one counts
+	}
+	return m
 }

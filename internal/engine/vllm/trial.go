@@ -30,7 +30,7 @@ func JudgeTrial(log []byte, exit fleet.Exit) (complaint *fleet.Diagnosis, parsed
 		return nil, false
 	}
 	if at := parserError.FindIndex(log); at != nil && exit.Code == 2 {
-		said := bytes.ReplaceAll(log[at[0]:], []byte(" "+TrialFlag), nil)
+		said := bytes.ReplaceAll(log[at[1]:], []byte(" "+TrialFlag), nil)
 		first, _, _ := bytes.Cut(said, []byte("\n"))
 		if noneUnknown.Match(first) {
 			return nil, true
@@ -38,7 +38,7 @@ func JudgeTrial(log []byte, exit fleet.Exit) (complaint *fleet.Diagnosis, parsed
 		if !bytes.Contains(first, []byte("unrecognized arguments")) && bytes.Contains(log[at[0]:], []byte(TrialFlag)) {
 			return nil, true // another parser, which stopped at the first flag that it did not know
 		}
-		d := Diagnose(slices.Concat([]byte("vllm: error: "), first[at[1]-at[0]:]), exit)
+		d := Diagnose(slices.Concat([]byte("vllm: error: "), first), exit)
 		// What is wrong with a JSON value comes on the lines below.
 		whole := parseLogLine([]byte(strings.Join(strings.Fields(string(said)), " ")))
 		return &fleet.Diagnosis{Reason: d.Reason, Line: whole.shown(), Permanent: true}, true

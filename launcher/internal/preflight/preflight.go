@@ -32,9 +32,8 @@ func Run(ctx context.Context, m fleet.Model, command fleet.Command, env fleet.En
 	if len(m.Runtime.Command) == 0 {
 		return fmt.Errorf("runtime %q is not installed: run `launcherctl runtime install %[1]s`, or set its command", m.Runtime.Name)
 	}
-	flags := command.Argv[min(len(m.Runtime.Command)+2, len(command.Argv)):]
 	c := check{
-		runtime: m.Runtime, flags: flags, loading: vllm.ReadLoading(m.Source, flags, command.Dir),
+		runtime: m.Runtime, flags: vllm.FlagsIn(m, command), loading: vllm.LoadingIn(m, command),
 		dir: command.Dir, env: env, files: modelinfo.NewFiles(env, command.Dir), progress: progress,
 	}
 	if err := c.paths(); err != nil {
