@@ -80,7 +80,7 @@ test-real: test-real-vllm test-real-host
 # One package at a time, since each starts engines of several gigabytes.
 test-real-vllm: runtime $(PYTHON_CLIENT)/bin/openai-installed
 	LAUNCHERD_TEST_VLLM="$$(scripts/find-vllm.sh)" LAUNCHERD_TEST_PYTHON=$(PYTHON_CLIENT)/bin/python \
-		go test -tags real -count 1 -p 1 -timeout 45m -v -run 'Real|VLLMKeeps' ./e2e ./internal/sim/server
+		go test -tags real -count 1 -p 1 -timeout 45m -v -run 'Real|VLLMKeeps' ./e2e ./internal/sim/server ./launcher/internal/preflight
 
 # RUN picks tests by name, and COUNT repeats them.
 test-real-host: build deb box

@@ -62,11 +62,9 @@ def abandon(*_: object) -> NoReturn:
 
 
 def classify(error: BaseException | None) -> str:
-    """Names the kind of the innermost cause that is known. Releases differ in what they wrap and export."""
+    """Names the kind of an error, or of what caused it. Releases differ in what they wrap and export."""
     if error is None:
-        return ""
-    if inner := classify(error.__cause__):
-        return inner
+        return "other"
     names = [kind.__name__ for kind in type(error).__mro__]
     status = getattr(getattr(error, "response", None), "status_code", 0)
     for name in names:
@@ -78,7 +76,7 @@ def classify(error: BaseException | None) -> str:
         return "refused"
     if status == 429 or status >= 500 or {"TransportError", "ConnectionError", "Timeout"} & set(names):
         return "unreachable"
-    return ""
+    return classify(error.__cause__)
 
 
 def size_of(path: Path) -> int:
@@ -165,7 +163,7 @@ def main() -> None:
     except Exception as error:  # noqa: BLE001 - whatever it is, the operator is told
         # A download's address carries its signature.
         said = re.sub(r"(https?://\S+?)\?\S+", r"\1", " ".join(str(error).split()))
-        fail(classify(error) or "other", detail=f"{type(error).__name__}: {said}"[:4000])
+        fail(classify(error), detail=f"{type(error).__name__}: {said}"[:4000])
 
 
 if __name__ == "__main__":

@@ -135,6 +135,13 @@ func TestRealLibrarysFailuresAreExplained(t *testing.T) {
 	b.fails("no such revision")
 	b.m.Source = "org/other"
 	b.fails("no such model")
+
+	down := httptest.NewServer(refuse(http.StatusServiceUnavailable, ""))
+	defer down.Close()
+	b.env.Set("HF_ENDPOINT", down.URL)
+	b.fails("does not answer")
+	down.Close()
+	b.fails("does not answer")
 }
 
 func TestRealLibraryLeavesNoHalfFileWhenItIsCalledOff(t *testing.T) {

@@ -42,6 +42,7 @@ func TestAnUnusablePathIsNamedAndItsMendWorks(t *testing.T) {
 			b.m.Source, b.m.Speculative = b.path("data/it's a model"), `{"model": "org/draft"}`
 			b.m.Args = []string{"--chat-template", "chat.jinja", "--lora-modules", "sql=./lora"}
 			must(t, os.Chmod(b.path(c.closed), 0))
+			defer func() { must(t, os.Chmod(b.path(c.closed), 0o755)) }()
 
 			_, mend, _ := strings.Cut(b.fails(c.what), "To mend it:")
 			if out, err := exec.Command("/bin/sh", "-ec", mend).CombinedOutput(); err != nil {
