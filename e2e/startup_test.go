@@ -133,12 +133,6 @@ func TestC6OneReplicaFillsTheCachesBeforeTheRestBegin(t *testing.T) {
 	}
 }
 
-func TestASpeculatingWorkerIsWarmedUpBeforeItGetsClients(t *testing.T) {
-	t.Parallel()
-	n := serve(t, "[models.m]\nmodel = 'org/m'\nspeculative = { method = 'ngram', num_speculative_tokens = 3 }")
-	equal(t, "requests so far", len(n.received(n.worker("m/0").PID)), 1)
-}
-
 func TestRestartReplacesWorkersOneAtATimeAndCutsNoRequest(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.m]\nmodel = 'org/m'\nreplicas = 2")

@@ -27,11 +27,9 @@ func (l *Launcher) supervise(w *worker, m fleet.Model, launch *site.Launch) {
 	engine := startup.Engine{
 		Record:       l.host.Records.Record(spec.Attempt),
 		Address:      spec.Address,
+		Name:         spec.Attempt.Worker.Model,
 		StallTimeout: cmp.Or(m.StallTimeout, time.Minute), // a model that has left the configuration has none
 		OnStep:       func(step string) { l.post(func() { w.step = step }) },
-	}
-	if m.Flags.Speculates && launch != nil {
-		engine.Name = m.Name
 	}
 	starting := w.Phase == fleet.Starting
 	l.launching.Add(1)

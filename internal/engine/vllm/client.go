@@ -1,10 +1,8 @@
 package vllm
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -15,6 +13,7 @@ import (
 )
 
 const (
+	origin     = "http://localhost"
 	askTimeout = 10 * time.Second
 	maxReply   = 16 << 20 // a page of metrics is about 60 kB for each data-parallel rank
 )
@@ -49,18 +48,6 @@ func (c Client) Models(ctx context.Context) ([]json.RawMessage, error) {
 	return list.Data, err
 }
 
-// WarmUp sends a short request. A drafter compiles its kernels on first use,
-// which would keep a client waiting for many seconds, and can fail. An engine
-// that only refuses the request has not failed.
-func (c Client) WarmUp(ctx context.Context, model string) error {
-	body, _ := json.Marshal(map[string]any{"model": model, "prompt": "Hello", "max_tokens": 2})
-	_, err := c.do(ctx, http.MethodPost, "/v1/completions", body)
-	if status, ok := errors.AsType[statusError](err); ok && status < http.StatusInternalServerError {
-		return nil
-	}
-	return err
-}
-
 type statusError int
 
 func (s statusError) Error() string { return fmt.Sprintf("the engine answered with status %d", int(s)) }
@@ -68,17 +55,15 @@ func (s statusError) Error() string { return fmt.Sprintf("the engine answered wi
 func (c Client) get(ctx context.Context, path string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	return c.do(ctx, http.MethodGet, path, nil)
-}
-
-func (c Client) do(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	req, err := http.NewRequestWithContext(ctx, method, "http://localhost"+path, bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, origin+path, nil)
 	if err != nil {
 		return nil, err
 	}
-	if body != nil {
-		req.Header.Set("Content-Type", "application/json")
-	}
+	return c.do(req)
+}
+
+// do returns the reply's body, also with a statusError.
+func (c Client) do(req *http.Request) ([]byte, error) {
 	resp, err := c.http.Do(req)
 	if err != nil {
 		return nil, err

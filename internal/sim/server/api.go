@@ -22,10 +22,12 @@ type api struct {
 	recorder *recorder
 	pages    map[string]http.HandlerFunc
 	keys     []string
+	faults   faults
 
 	ids      sync.Map     // the X-Request-Id of each request in flight
 	open     atomic.Int64 // requests in the engine
 	rejected atomic.Int64 // by --max-num-queued-reqs
+	deaf     atomic.Bool  // its pages are never answered
 }
 
 type task int
@@ -70,7 +72,10 @@ var (
 )
 
 func newAPI(o *options, set *settings, rec *recorder) *api {
-	a := &api{options: o, engine: newLiveEngine(o.profile, set.speed), recorder: rec, keys: o.flags["--api-key"]}
+	a := &api{options: o, engine: newLiveEngine(o.profile, set.speed), recorder: rec, keys: o.flags["--api-key"], faults: set.faults}
+	if set.faults.has("hang-inference") {
+		a.engine.freeze()
+	}
 	if key := os.Getenv("VLLM_API_KEY"); key != "" && a.keys == nil {
 		a.keys = []string{key}
 	}
@@ -91,10 +96,12 @@ func newAPI(o *options, set *settings, rec *recorder) *api {
 func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	page, isPage := a.pages[r.URL.Path]
 	rt, isRoute := routes[r.URL.Path]
-	isRoute = isRoute && (rt.task == anyTask || (rt.task == pooling) == a.pooling)
+	isRoute = isRoute && a.has(rt, r.URL.Path)
 	switch {
 	case !a.authorised(r):
 		writeJSON(w, http.StatusUnauthorized, `{"error":"Unauthorized"}`)
+	case isPage && a.deaf.Load():
+		<-r.Context().Done()
 	case isPage && r.Method == http.MethodGet:
 		page(w, r)
 	case isRoute && r.Method == http.MethodPost:
@@ -107,6 +114,14 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		writeJSON(w, http.StatusNotFound, `{"detail":"Not Found"}`)
 	}
+}
+
+// has reports whether this kind of model has a route.
+func (a *api) has(rt route, path string) bool {
+	if only, ok := a.faults.find("only"); ok {
+		return rt.task == anyTask || path == only
+	}
+	return rt.task == anyTask || (rt.task == pooling) == a.pooling
 }
 
 func (a *api) authorised(r *http.Request) bool {
@@ -167,6 +182,7 @@ type apiError struct {
 
 var (
 	engineDied = &apiError{"The server had an error while processing your request.", "InternalServerError", nil, 500}
+	noKernel   = &apiError{"CUDA error: no kernel image is available for execution on the device", "InternalServerError", nil, 500}
 	queueFull  = &apiError{
 		"The engine is currently busy and cannot accept new requests. Please try again later or on a different instance.",
 		"Service Unavailable", nil, 503,

@@ -60,6 +60,9 @@ func (c *call) handle() *apiError {
 	if e := c.parse(raw); e != nil {
 		return e
 	}
+	if c.faults.has("no-chat-template") && c.route.input[0] == "messages" {
+		return badRequest(nil, "As of transformers v4.44, default chat template is no longer allowed, so you must provide a chat template if the tokenizer does not define one.")
+	}
 	id := c.r.Header.Get("X-Request-Id")
 	if id != "" {
 		if _, taken := c.ids.LoadOrStore(id, nil); taken {
@@ -137,6 +140,8 @@ func (c *call) obeyCues() {
 			crash()
 		case "freeze":
 			c.engine.freeze()
+		case "deaf":
+			c.deaf.Store(true)
 		case "core-dies":
 			c.engine.kill()
 		}
@@ -151,6 +156,9 @@ func crash() {
 // run puts the prompt through the engine for c.limit tokens. It calls admitted
 // once the request can no longer be refused, and step as tokens are made.
 func (c *call) run(admitted func(), step func(n int)) *apiError {
+	if c.faults.has("fail-inference") {
+		return noKernel
+	}
 	defer c.open.Add(-1)
 	if open := c.open.Add(1); c.maxQueued > 0 && open > int64(c.maxQueued) {
 		c.rejected.Add(1)

@@ -28,7 +28,7 @@ type Record struct {
 }
 
 // A Request is one line of PID.requests, beside the Record: an inference request
-// as it arrived.
+// as it arrived. Those that launcherd makes itself go to PID.proofs instead.
 type Request struct {
 	Path   string // with any query
 	Header http.Header
@@ -37,9 +37,10 @@ type Request struct {
 
 // A nil recorder records nothing.
 type recorder struct {
-	record   Record
-	path     string
-	requests *os.File
+	record Record
+	path   string
+
+	requests, proofs *os.File
 }
 
 func newRecorder(dir string, args []string, children []int) (*recorder, error) {
@@ -59,11 +60,12 @@ func newRecorder(dir string, args []string, children []int) (*recorder, error) {
 		return nil, fmt.Errorf("cannot read the open-file limit: %w", err)
 	}
 	stem := filepath.Join(dir, strconv.Itoa(rec.PID))
-	requests, err := os.OpenFile(stem+".requests", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return nil, fmt.Errorf("cannot use ENGINESIM_RECORD: %w", err)
+	r := &recorder{record: rec, path: stem + ".json"}
+	for suffix, file := range map[string]**os.File{".requests": &r.requests, ".proofs": &r.proofs} {
+		if *file, err = os.OpenFile(stem+suffix, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+			return nil, fmt.Errorf("cannot use ENGINESIM_RECORD: %w", err)
+		}
 	}
-	r := &recorder{record: rec, path: stem + ".json", requests: requests}
 	return r, r.save()
 }
 
@@ -97,5 +99,9 @@ func (r *recorder) request(req *http.Request, body []byte) error {
 	if r == nil {
 		return nil
 	}
-	return json.NewEncoder(r.requests).Encode(Request{req.URL.RequestURI(), req.Header, string(body)})
+	file := r.requests
+	if strings.HasPrefix(req.Header.Get("X-Request-Id"), "launcherd-proof-") {
+		file = r.proofs
+	}
+	return json.NewEncoder(file).Encode(Request{req.URL.RequestURI(), req.Header, string(body)})
 }

@@ -108,8 +108,9 @@ var (
 	faultForms = []string{
 		"fail:NAME", "say:TEXT", "exit:N", "hang", "children", "ignore-sigterm", "print-env", "stray-error",
 		"progress-bar", "wait-for:PATH", "no-metrics", "old-metrics", "bind-rpc",
+		"fail-inference", "hang-inference", "no-chat-template", "only:PATH",
 	}
-	cueForms = []string{"exit0", "crash", "crash-after:N", "core-dies", "freeze", "hold:PATH"}
+	cueForms = []string{"exit0", "crash", "crash-after:N", "core-dies", "freeze", "deaf", "hold:PATH"}
 )
 
 func parseFaults(list string) (faults, error) {

@@ -37,13 +37,13 @@ type Failure struct{ fleet.Diagnosis }
 
 func (f *Failure) Error() string { return f.Reason }
 
-// Await returns the engine's list of models once it serves. Its error is the
-// context's or a *Failure.
+// Await returns the engine's list of models once it serves and has answered a
+// real request. Its error is the context's or a *Failure.
 func (e Engine) Await(ctx context.Context) ([]json.RawMessage, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	var warming atomic.Bool
-	go func() { cancel(e.watchProgress(ctx, &warming)) }()
+	var proving atomic.Bool
+	go func() { cancel(e.watchProgress(ctx, &proving)) }()
 
 	client := vllm.NewClient(e.Address)
 	defer client.Close()
@@ -61,15 +61,9 @@ func (e Engine) Await(ctx context.Context) ([]json.RawMessage, error) {
 			return nil, context.Cause(ctx)
 		}
 	}
-	if e.Name != "" {
-		warming.Store(true)
-		if err := client.WarmUp(ctx, e.Name); err != nil && ctx.Err() == nil {
-			log, _, _ := e.Record.Tail(vllm.DiagnosedTail)
-			return nil, &Failure{fleet.Diagnosis{
-				Reason: "the engine failed on its first request: check `speculative`, or try without it",
-				Line:   vllm.Diagnose(log, fleet.Exit{}).Line,
-			}}
-		}
+	proving.Store(true)
+	if err := e.prove(ctx, client); err != nil {
+		return nil, err
 	}
 	cards, _ := client.Models(ctx) // the gateway lists a model without its card too
 	return cards, context.Cause(ctx)
@@ -93,7 +87,7 @@ func (e Engine) listening() (bool, error) {
 }
 
 // watchProgress reports each step of the start, and returns if it stalls.
-func (e Engine) watchProgress(ctx context.Context, warming *atomic.Bool) error {
+func (e Engine) watchProgress(ctx context.Context, proving *atomic.Bool) error {
 	var (
 		log    vllm.Startup
 		offset int64
@@ -111,8 +105,8 @@ func (e Engine) watchProgress(ctx context.Context, warming *atomic.Bool) error {
 				offset = next
 			}
 			current := log.Phase()
-			if warming.Load() {
-				current = "warming up"
+			if proving.Load() {
+				current = "answering its first request"
 			}
 			if current != step {
 				step = current

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -13,8 +14,9 @@ import (
 	"launcherd/launcher/internal/record"
 )
 
-func TestAWarmUpFailsTheStartOnlyIfTheEngineIsAtFault(t *testing.T) {
-	for status, fails := range map[int]bool{http.StatusOK: false, http.StatusNotFound: false, http.StatusInternalServerError: true} {
+func TestAFailedProofQuotesTheReplyOrTheLogOfAnEngineThatDied(t *testing.T) {
+	const logged, replied = "RuntimeError: no kernel image", "Please install vllm[audio]"
+	for dies, want := range map[bool]string{false: replied, true: logged} {
 		dir := t.TempDir()
 		e := Engine{
 			Record: record.Record{Dir: dir}, Shim: os.Getpid(), Address: fleet.Address{Network: "unix", Addr: filepath.Join(dir, "s")},
@@ -24,17 +26,21 @@ func TestAWarmUpFailsTheStartOnlyIfTheEngineIsAtFault(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		var dead atomic.Bool
 		server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodPost {
-				_ = os.WriteFile(e.Record.LogPath(), []byte("RuntimeError: no kernel image\n"), 0o600)
-				w.WriteHeader(status)
+				dead.Store(dies)
+				_ = os.WriteFile(e.Record.LogPath(), []byte(logged+"\n"), 0o600)
+				http.Error(w, `{"error":{"message":"`+replied+`"}}`, http.StatusInternalServerError)
+			} else if dead.Load() {
+				w.WriteHeader(http.StatusServiceUnavailable)
 			}
 		})}
 		go server.Serve(l) //nolint:errcheck // it ends when it is closed
 		_, err = e.Await(t.Context())
 		server.Close()
-		if failure, failed := errors.AsType[*Failure](err); failed != fails || failed && failure.Line != "RuntimeError: no kernel image" {
-			t.Errorf("after a %d: %#v", status, err)
+		if failure, failed := errors.AsType[*Failure](err); !failed || failure.Line != want {
+			t.Errorf("want a failure with %q, got %#v", want, err)
 		}
 	}
 }
