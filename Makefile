@@ -4,7 +4,9 @@ PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 MODEL  ?= HuggingFaceTB/SmolLM2-135M-Instruct
 LISTEN ?= 127.0.0.1:8000
 ARGS   ?= --max-model-len 2048 --enforce-eager
-ARCH   ?= $(HOST_ARCH)
+
+HOST_ARCH := $(shell go env GOHOSTARCH)
+ARCH      := $(HOST_ARCH)
 
 # Tools are kept outside the tree, so that a fresh clone finds them again.
 TOOLS         ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/launcherd/tools
@@ -12,6 +14,7 @@ GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
 PYTHON_LINT   := $(TOOLS)/python-lint
 PYTHON_CLIENT := $(TOOLS)/python-client
 NFPM          := $(TOOLS)/nfpm-2.48.0/nfpm
+OLD_GLIBC     := $(TOOLS)/glibc-2.28-$(ARCH)
 BOX           := $(TOOLS)/box
 BENCH_PEERS   := $(addprefix $(TOOLS)/,nginx/unpacked haproxy/unpacked vllm-router-0.1.17/installed sglang-router-0.3.2/installed)
 
@@ -22,17 +25,17 @@ export VLLM_NO_USAGE_STATS := 1
 RELEASE := $(patsubst v%,%,$(shell git describe --tags --match 'v*' --dirty 2>/dev/null))
 LDFLAGS := $(if $(RELEASE),-X launcherd/internal/version.Number=$(RELEASE))
 
-HOST_ARCH  := $(shell go env GOHOSTARCH)
+# What deb and dist make, and with which C compiler.
 VERSION    := $(or $(RELEASE),$(shell sed -n 's/^var Number = "\(.*\)"/\1/p' internal/version/version.go))
 MAINTAINER ?= The launcherd authors <launcherd@example.org>
-DEB         = dist/launcherd_$(VERSION)_$(ARCH).deb
-CROSS       = $(filter-out $(HOST_ARCH),$(ARCH))
-MACHINE     = $(or $(MACHINE_$(ARCH)),$(error ARCH must be amd64 or arm64))
-MACHINE_amd64 := x86_64
-MACHINE_arm64 := aarch64
+DEB        := dist/launcherd_$(VERSION)_$(ARCH).deb
+TARBALL    := dist/launcherd-$(VERSION)-linux-$(ARCH).tar.gz
+MACHINE    := $(subst amd64,x86_64,$(subst arm64,aarch64,$(ARCH)))
+CROSS      := $(filter-out $(HOST_ARCH),$(ARCH))
+PACKAGING  := VERSION=$(VERSION) CC='$(if $(CROSS),$(MACHINE)-linux-gnu-gcc,$(CC))'
+SYSROOT    := $(OLD_GLIBC)/$(MACHINE)-conda-linux-gnu/sysroot
 
-.PHONY: deb test-real-vllm test-real-host
-.PHONY: build install uninstall run demo test test-race lint test-real test-long bench bench-real runtime box clean
+.PHONY: build install uninstall deb dist compiler run demo test test-race lint test-real test-real-vllm test-real-host test-long bench bench-real runtime box clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -43,10 +46,16 @@ install: build
 uninstall:
 	rm -f '$(DESTDIR)$(PREFIX)/bin/launcherd' '$(DESTDIR)$(PREFIX)/bin/launcherctl'
 
-deb: $(NFPM)
+# ARCH=amd64 or ARCH=arm64 builds for another machine.
+deb: compiler $(NFPM)
+	$(PACKAGING) MAINTAINER='$(MAINTAINER)' NFPM='$(NFPM)' packaging/deb/build.sh $(ARCH) $(DEB)
+
+dist: compiler $(OLD_GLIBC)/ready
+	$(PACKAGING) packaging/tarball.sh $(ARCH) $(TARBALL) '$(SYSROOT)'
+
+compiler:
+	$(if $(filter amd64 arm64,$(ARCH)),,$(error ARCH must be amd64 or arm64))
 	$(if $(CROSS),@scripts/apt-install.sh gcc-$(subst _,-,$(MACHINE))-linux-gnu libc6-dev-$(ARCH)-cross)
-	$(if $(CROSS),CC=$(MACHINE)-linux-gnu-gcc) VERSION=$(VERSION) MAINTAINER='$(MAINTAINER)' NFPM='$(NFPM)' \
-		packaging/deb/build.sh $(ARCH) $(DEB)
 
 run: runtime
 	bin/launcherctl serve '$(MODEL)' --listen '$(LISTEN)' -- $(ARGS)
@@ -111,13 +120,18 @@ box:
 	@$(MAKE) --no-print-directory --silent '$(BOX)/ready'
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 $(NFPM):
 	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+
+$(OLD_GLIBC)/ready:
+	@command -v micromamba >/dev/null || { echo 'This needs micromamba, to fetch glibc 2.28 from conda-forge.' >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge sysroot_linux-$(subst x86_,,$(MACHINE))=2.28
+	touch $@
 
 $(BOX)/ready:
 	scripts/systemd-box.sh build $(@D) munge slurmctld slurmd slurm-client

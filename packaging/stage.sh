@@ -5,9 +5,9 @@ set -euo pipefail
 arch=$1 prefix=$2
 doc=$prefix/share/doc/launcherd
 
-# NVML's symbols are bound at their first call, so these must never be linked with -z now.
+# NVML's symbols are bound at their first call, and -z now would end a daemon that has no driver.
 build() {
-	CGO_ENABLED=1 GOARCH=$arch go build -ldflags "-s -w -X launcherd/internal/version.Number=$VERSION" -o "$@"
+	CGO_ENABLED=1 GOARCH=$arch go build -ldflags "-s -w -extldflags=-Wl,-z,lazy -X launcherd/internal/version.Number=$VERSION" -o "$@"
 }
 build "$prefix/bin/" ./cmd/launcherd ./cmd/launcherctl
 build "$prefix/lib/launcherd/plugins/" ./plugins/examples/...
