@@ -19,7 +19,7 @@ import (
 
 // Paths in every box.
 const (
-	repository = "/mnt/launcherd" // this repository, read-only
+	repository = "/mnt/launcherd" // a copy of this repository, which every user can read
 	deb        = "/mnt/launcherd.deb"
 	enginesim  = repository + "/bin/enginesim"
 )
@@ -55,8 +55,9 @@ func boot(t testing.TB, options ...string) *box {
 		must(t, errors.Join(lifeline.Close(), holder.Wait()))
 	})
 
-	binds := []string{"--bind-ro", "../..:" + repository, "--bind-ro", prepared(t, "LAUNCHERD_TEST_DEB") + ":" + deb}
+	binds := []string{"--bind-ro", "../..:/mnt/clone", "--bind-ro", prepared(t, "LAUNCHERD_TEST_DEB") + ":" + deb}
 	b.succeed(b.script("up", append(binds, options...)...))
+	b.sh("mkdir " + repository + "; tar -cC /mnt/clone --mode a+rX --exclude ./.git --exclude ./dist --exclude './bin/launcher*' . | tar -xC " + repository)
 	return b
 }
 

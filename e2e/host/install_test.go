@@ -2,7 +2,11 @@
 
 package host
 
-import "testing"
+import (
+	"net/http"
+	"strings"
+	"testing"
+)
 
 func TestThePackageStartsWithNoModelAndNoDriver(t *testing.T) {
 	t.Parallel()
@@ -10,5 +14,114 @@ func TestThePackageStartsWithNoModelAndNoDriver(t *testing.T) {
 	b.install()
 	equal(t, "the service", b.run("systemctl", "is-active", "launcherd"), "active")
 	equal(t, "at boot", b.run("systemctl", "is-enabled", "launcherd"), "enabled")
-	b.await("it answers", func() bool { return b.try("launcherctl", "status").code == 0 })
+	equal(t, "the gateway", b.run("curl", "-so/dev/null", "-w%{http_code}", "127.0.0.1:8000/health"), "200")
+	equal(t, "faults in the units", b.try("systemd-analyze", "verify", "--man=no", "launcherd.service"), outcome{})
+
+	contains(t, b.run("zcat", "/usr/share/man/man1/launcherctl-key-add.1.gz"), "--priority")
+	contains(t, b.run("bash", "-ec", ". /usr/share/bash-completion/completions/launcherctl; complete -p"), "launcherctl")
+}
+
+func TestAnAdministratorSetsTheServiceUp(t *testing.T) {
+	t.Parallel()
+	b := boot(t)
+	b.install()
+	b.sh(`useradd -m -G launcherd member; useradd -m stranger`)
+
+	// Python, pip and uv are fakes here, and the vLLM that they install is the simulator.
+	b.write("/usr/local/bin/tool", "755", `#!/bin/sh
+		[ "${0##*/}" != vllm ] || exec `+enginesim+` "$@"
+		. `+repository+`/internal/install/testdata/fake-tool.sh`)
+	b.sh(`ln -s tool /usr/local/bin/python3; ln -s tool /usr/local/bin/gcc; mount -t tmpfs -o size=20G,mode=755 disk /opt`)
+	installed := b.sh(`umask 077; sudo FAKE=/usr/local/bin launcherctl runtime install --target cuda`)
+	contains(t, installed, "/opt/launcherd/runtimes/default/bin/vllm")
+
+	b.sh(`umask 077; echo HF_HUB_OFFLINE=1 >/etc/launcherd/secrets.env`)
+	b.write(modelConfig, "644", "[models.sim]\nmodel = 'org/sim'\nenv_file = '../secrets.env'\nenv.HF_HUB_OFFLINE = 1")
+	refused := b.try("sudo", "launcherctl", "check")
+	equal(t, "check, of a file that only root can read", refused.code, 2)
+	contains(t, refused.stderr, "secrets.env", "permission denied")
+	b.run("chmod", "640", "/etc/launcherd/secrets.env")
+	contains(t, b.run("sudo", "launcherctl", "check"), "is valid: 1 model")
+	contains(t, b.run("sudo", "launcherctl", "plan"), "/opt/launcherd/runtimes/default/bin/vllm serve org/sim")
+
+	b.run("sudo", "launcherctl", "apply")
+	key := b.sh(`umask 077; sudo launcherctl key add team`)
+	client := b.client(false)
+	if err := stream(client, "Hello"); err == nil || !strings.Contains(err.Error(), http.StatusText(http.StatusUnauthorized)) {
+		t.Errorf("without the key: %v", err)
+	}
+	contains(t, b.run("curl", "-sS", "--oauth2-bearer", key, "127.0.0.1:8000/v1/models"), `"sim"`)
+
+	for _, command := range []string{"status", "check", "plan", "logs", "restart"} {
+		b.run("--user", "member", "launcherctl", command)
+	}
+	contains(t, b.run("--user", "stranger", "launcherctl", "status"), "sim/0", "ready")
+	contains(t, b.try("--user", "stranger", "launcherctl", "stop", "sim").stderr, "its group (launcherd)")
+	contains(t, b.try("--user", "stranger", "cat", "/etc/launcherd/keys/team").stderr, "Permission denied")
+}
+
+func TestTheSandboxLeavesAnEngineWhatItNeeds(t *testing.T) {
+	t.Parallel()
+	b := boot(t)
+	// Like NVIDIA's, this makes a device file, which only root may do. No driver has major 120, so opening it gives ENXIO.
+	b.write("/usr/bin/nvidia-modprobe", "755", "#!/bin/sh\nmknod -m 660 /dev/nvidia-uvm c 120 0 && chgrp video /dev/nvidia-uvm")
+	b.sh(`useradd -m alice; chmod 711 /home/alice; install -d -m 777 /data /home/alice/cache /usr/local/open`)
+	b.write("/home/alice/venv/bin/vllm", "755", `#!/bin/sh
+		cat /dev/nvidia-uvm
+		for folder in /data /home/alice/cache /dev/shm "$HOME" "$TMPDIR" /usr/local/open; do
+			cp /bin/true "$folder/kernel" && "$folder/kernel" && echo "compiled in $folder"
+		done
+		grep -E '^(NoNewPrivs|CapBnd|Seccomp):' /proc/self/status
+		exec `+enginesim+` "$@"`)
+	b.write(modelConfig, "644", "runtimes.default.command = '/home/alice/venv/bin/vllm'\nmodels.sim = { model = 'org/sim', env.HF_HUB_OFFLINE = 1 }")
+	b.install()
+	b.awaitReady()
+
+	contains(t, b.run("launcherctl", "logs", "sim", "--lines", "100"),
+		"/dev/nvidia-uvm: No such device or address",
+		"compiled in /data", "compiled in /home/alice/cache", "compiled in /dev/shm", "compiled in /var/lib/launcherd/home", "compiled in /tmp/",
+		"/usr/local/open/kernel': Read-only file system", "NoNewPrivs:\t1", "CapBnd:\t0000000000000000", "Seccomp:\t2")
+	equal(t, "LimitMEMLOCK", b.property("LimitMEMLOCK"), "infinity") // which a container cannot grant
+}
+
+func TestAConfigurationThatIsBrokenAtInstallationIsNamedAndServesOnceMended(t *testing.T) {
+	t.Parallel()
+	b := boot(t)
+	b.write(modelConfig, "644", "[models.sim]\nmodle = 'org/sim'")
+	o := b.try("dpkg", "-i", deb)
+	equal(t, "dpkg's exit status", o.code, 0)
+	contains(t, o.all(), modelConfig+":2", `"model"`)
+
+	b.simulate("")
+	b.awaitReady()
+}
+
+func TestRemovalLeavesNoProcessAndPurgeLeavesTheModels(t *testing.T) {
+	t.Parallel()
+	b := boot(t)
+	b.simulate("")
+	b.write("/etc/launcherd/conf.d/cache.toml", "644", `runtimes.other = { command = "/bin/true", env = { HF_HOME = "/data/my models" } }`)
+	b.install()
+	b.run("launcherctl", "key", "add", "team")
+	b.awaitReady()
+	models := []string{"/var/lib/launcherd/home/.cache/huggingface/hub/weights", "/var/lib/launcherd/mine/config.json"}
+	for _, file := range models {
+		b.write(file, "644", "")
+	}
+
+	// The worst case: the daemon is dead, so it cannot stop its workers.
+	b.write("/etc/systemd/system/launcherd.service.d/dead.conf", "644", "[Service]\nRestart=no")
+	b.sh("systemctl daemon-reload; kill -KILL " + b.property("MainPID"))
+	b.await("the daemon is dead", func() bool { return b.property("ActiveState") == "failed" })
+	contains(t, b.run("dpkg", "--remove", "launcherd"), "models are kept in /data/my models\n")
+	b.await("no process is left", func() bool { return len(b.processes()) == 0 })
+
+	b.sh("rm -r /etc/systemd/system/launcherd.service.d")
+	b.install() // on the configuration that removal has kept
+	b.awaitReady()
+
+	contains(t, b.run("dpkg", "--purge", "launcherd"), "models are kept in /var/lib/launcherd/home/.cache/huggingface\n")
+	equal(t, "processes", len(b.processes()), 0)
+	left := b.sh(`find /etc /run /tmp /usr /var/lib/launcherd -path '*launcherd*' ! -type d ! -path '/run/systemd/*' | sort`)
+	equal(t, "the files that are left", strings.Fields(left), models)
 }

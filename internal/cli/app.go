@@ -86,7 +86,7 @@ func (a *app) rootCommand() *cobra.Command {
 			root.AddCommand(c)
 		}
 	}
-	group("Set up:", a.serveCommand(), a.runtimeCommand(), a.keyCommand(), a.checkCommand(), a.planCommand())
+	group("Set up:", a.serveCommand(), a.runtimeCommand(), a.keyCommand(), a.asService(a.checkCommand()), a.asService(a.planCommand()))
 	group("Look:", a.statusCommand(), a.devicesCommand(), a.logsCommand(), a.eventsCommand(), a.chatCommand())
 	group("Change:", a.startCommand(), a.stopCommand(), a.restartCommand())
 	group("For Slurm:", a.slurmCommand())

@@ -41,6 +41,9 @@ A repeat of the same request does nothing, and a runtime in use is never replace
 			if len(args) > 0 {
 				req.Name = args[0]
 			}
+			if !cmd.Flags().Changed("dir") {
+				req.Dir = a.runtimesFolder()
+			}
 			return a.installRuntime(cmd.Context(), req)
 		},
 	}
@@ -49,7 +52,7 @@ A repeat of the same request does nothing, and a runtime in use is never replace
 	flags.StringVar(&req.Version, "version", "", "the vLLM `release` (default: one that suits the driver)")
 	flags.StringArrayVar(&req.With, "with", nil, "a further `package`; may be repeated")
 	flags.StringVar(&req.IndexURL, "index-url", "", "the package index's `URL` (default: pip's setting)")
-	flags.StringVar(&req.Dir, "dir", paths.UserRuntimes(), "the `folder` that holds runtimes; the service looks in "+paths.SystemRuntimes)
+	flags.StringVar(&req.Dir, "dir", "", "the `folder` that holds runtimes (default: the user's own or, for root beside the service, "+paths.SystemRuntimes+")")
 	flags.StringVar(&req.Python, "python", "", "the Python `program` to build on (default: the first on PATH that will do)")
 	flags.BoolVar(&req.Replace, "replace", false, "replace a different runtime of this name, unless it is in use")
 	return cmd

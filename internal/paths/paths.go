@@ -11,6 +11,7 @@ import (
 // The service's files.
 const (
 	SystemConfig   = "/etc/launcherd/launcherd.toml"
+	SystemEnv      = "/etc/default/launcherd"
 	SystemState    = "/var/lib/launcherd"
 	SystemSocket   = "/run/launcherd/control.sock"
 	SystemRuntimes = "/opt/launcherd/runtimes"

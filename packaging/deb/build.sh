@@ -9,7 +9,7 @@ trap 'rm -rf "$work"' EXIT
 
 packaging/stage.sh "$ARCH" "$work/usr"
 GLIBC=$(packaging/glibc-needed.sh "$work/usr")
-install -D -t "$work/usr/lib/launcherd/slurm" packaging/slurm/* 2>/dev/null || true
+install -D -t "$work/usr/lib/launcherd/slurm" packaging/slurm/*
 gzip -9n >"$work/usr/share/doc/launcherd/changelog.gz" <<END
 launcherd ($VERSION) unstable; urgency=medium
 

@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/joho/godotenv"
+	"github.com/spf13/cobra"
+
+	"launcherd/internal/paths"
+)
+
+// servicePath is the PATH that systemd gives a service.
+const servicePath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// serviceAccount returns the user that the service runs as, who owns its state
+// folder. It is nil unless that is what the configuration in use is for.
+func (a *app) serviceAccount() *user.User {
+	var state syscall.Stat_t
+	if a.configFile() != paths.SystemConfig || syscall.Stat(paths.SystemState, &state) != nil || state.Uid == 0 {
+		return nil
+	}
+	account, _ := user.LookupId(strconv.Itoa(int(state.Uid)))
+	return account
+}
+
+// asService makes a command see the service's configuration as the service will:
+// with its runtimes and model cache and, where root runs it, only its rights.
+func (a *app) asService(cmd *cobra.Command) *cobra.Command {
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		account := a.serviceAccount()
+		if account == nil {
+			return nil
+		}
+		err := takeEnvironment(account)
+		if err == nil && os.Geteuid() == 0 {
+			err = takeRights(account)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot act as the service's user, %s: %w", account.Username, err)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func takeEnvironment(account *user.User) error {
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "XDG_") || strings.HasPrefix(name, "HF_") {
+			os.Unsetenv(name)
+		}
+	}
+	os.Setenv("HOME", account.HomeDir)
+	os.Setenv("PATH", servicePath)
+	// The file is optional, and may be for root's eyes only.
+	if err := godotenv.Overload(paths.SystemEnv); err != nil && !errors.As(err, new(*fs.PathError)) {
+		return fmt.Errorf("%s has a line that is not NAME=value", paths.SystemEnv) // the parser would quote secrets
+	}
+	return nil
+}
+
+func takeRights(account *user.User) error {
+	names, err := account.GroupIds()
+	if err != nil {
+		return err
+	}
+	groups := make([]int, len(names))
+	for i, name := range names {
+		groups[i] = numericID(name)
+	}
+	if err := errors.Join(syscall.Setgroups(groups), syscall.Setgid(numericID(account.Gid))); err != nil {
+		return err
+	}
+	return syscall.Setuid(numericID(account.Uid))
+}
+
+// numericID reads an ID from package user, which on Linux is always a number.
+func numericID(id string) int {
+	n, _ := strconv.Atoi(id)
+	return n
+}
+
+// runtimesFolder returns where a runtime goes unless --dir says. What root installs
+// for the service must be readable by it, and built on a Python that it can reach.
+func (a *app) runtimesFolder() string {
+	if os.Geteuid() != 0 || a.serviceAccount() == nil {
+		return paths.UserRuntimes()
+	}
+	syscall.Umask(0o022)
+	os.Setenv("PATH", servicePath+":"+os.Getenv("PATH"))
+	return paths.SystemRuntimes
+}
