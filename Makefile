@@ -35,7 +35,7 @@ CROSS      := $(filter-out $(HOST_ARCH),$(ARCH))
 PACKAGING  := VERSION=$(VERSION) CC='$(if $(CROSS),$(MACHINE)-linux-gnu-gcc,$(CC))'
 SYSROOT    := $(OLD_GLIBC)/$(MACHINE)-conda-linux-gnu/sysroot
 
-.PHONY: build install uninstall deb dist compiler run demo test test-race lint test-real test-real-vllm test-real-host test-long bench bench-real runtime box clean
+.PHONY: build install uninstall deb dist compiler run demo test test-race lint test-real test-real-vllm test-real-host test-deb test-dist test-long bench bench-real runtime box clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -84,7 +84,8 @@ lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINT)/bin/ruff check --no-cache
 	git ls-files -z '*.py' ':!*/testdata/*' | xargs -0 $(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null
 
-test-real: test-real-vllm test-real-host
+test-real: test-real-vllm test-real-host test-deb test-dist
+	$(MAKE) test-deb ARCH=$(filter-out $(ARCH),amd64 arm64)
 
 # One package at a time, since each starts engines of several gigabytes.
 test-real-vllm: runtime $(PYTHON_CLIENT)/bin/openai-installed
@@ -95,6 +96,13 @@ test-real-vllm: runtime $(PYTHON_CLIENT)/bin/openai-installed
 test-real-host: build deb box
 	LAUNCHERD_TEST_BOX='$(BOX)' LAUNCHERD_TEST_DEB='$(CURDIR)/$(DEB)' \
 		go test -vet off -tags real -count $(or $(COUNT),1) -parallel 2 -timeout 30m -v -run '$(RUN)' ./e2e/host
+
+test-deb: deb
+	@scripts/apt-install.sh lintian $(if $(CROSS),qemu-user)
+	packaging/deb/check.sh $(DEB) $(if $(CROSS),qemu-$(MACHINE) -L /usr/$(MACHINE)-linux-gnu)
+
+test-dist: dist
+	packaging/check-tarball.sh $(TARBALL) '$(SYSROOT)'
 
 test-long:
 	go test -race -count 10 -parallel 8 -timeout 2h ./e2e

@@ -50,7 +50,7 @@ func boot(t testing.TB, options ...string) *box {
 	must(t, holder.Start())
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("the journal:\n%s", b.try("journalctl", "--output=short-precise", "--no-hostname", "--lines=200").all())
+			t.Logf("the journal:\n%s", b.try("journalctl", "--output=short-precise", "--no-hostname", "--lines=100").all())
 		}
 		must(t, errors.Join(lifeline.Close(), holder.Wait()))
 	})

@@ -90,7 +90,7 @@ func TestAConfigurationThatIsBrokenAtInstallationIsNamedAndServesOnceMended(t *t
 	b.write(modelConfig, "644", "[models.sim]\nmodle = 'org/sim'")
 	o := b.try("dpkg", "-i", deb)
 	equal(t, "dpkg's exit status", o.code, 0)
-	contains(t, o.all(), modelConfig+":2", `"model"`)
+	contains(t, o.all(), modelConfig+":2", "did you mean model?")
 
 	b.simulate("")
 	b.awaitReady()

@@ -98,7 +98,7 @@ func TestAnUpgradeNamesABrokenConfigurationAndServesOn(t *testing.T) {
 	b, workers := serving(t)
 	load := b.startLoad()
 	b.write(mainConfig, "644", "[gateway]\nlisen = 9000")
-	contains(t, b.try("dpkg", "-i", b.repack(":")).all(), mainConfig+":2", `"listen"`)
+	contains(t, b.try("dpkg", "-i", b.repack(":")).all(), mainConfig+":2", "did you mean listen?")
 	load.finish()
 	equal(t, "the workers", b.awaitReady(), workers)
 }
