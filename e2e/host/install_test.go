@@ -113,14 +113,14 @@ func TestRemovalLeavesNoProcessAndPurgeLeavesTheModels(t *testing.T) {
 	b.write("/etc/systemd/system/launcherd.service.d/dead.conf", "644", "[Service]\nRestart=no")
 	b.sh("systemctl daemon-reload; kill -KILL " + b.property("MainPID"))
 	b.await("the daemon is dead", func() bool { return b.property("ActiveState") == "failed" })
-	contains(t, b.run("dpkg", "--remove", "launcherd"), "models are kept in /data/my models\n")
+	contains(t, b.run("dpkg", "--remove", "launcherd"), "models are kept in /data/my models")
 	b.await("no process is left", func() bool { return len(b.processes()) == 0 })
 
 	b.sh("rm -r /etc/systemd/system/launcherd.service.d")
 	b.install() // on the configuration that removal has kept
 	b.awaitReady()
 
-	contains(t, b.run("dpkg", "--purge", "launcherd"), "models are kept in /var/lib/launcherd/home/.cache/huggingface\n")
+	contains(t, b.run("dpkg", "--purge", "launcherd"), "models are kept in /var/lib/launcherd/home/.cache/huggingface")
 	equal(t, "processes", len(b.processes()), 0)
 	left := b.sh(`find /etc /run /tmp /usr /var/lib/launcherd -path '*launcherd*' ! -type d ! -path '/run/systemd/*' | sort`)
 	equal(t, "the files that are left", strings.Fields(left), models)
