@@ -18,6 +18,7 @@ import (
 	"launcherd/internal/api"
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
+	"launcherd/internal/health"
 	"launcherd/internal/monitor"
 	"launcherd/internal/node"
 	"launcherd/internal/pluginhost"
@@ -54,6 +55,7 @@ type daemon struct {
 
 	// From build.
 	traffic  *traffic
+	health   *health.Keeper
 	launcher *launcher.Launcher
 	api      *api.Server
 
@@ -114,16 +116,18 @@ func (d *daemon) prepare() (err error) {
 
 // build makes the parts that use the state folder, and adopts the workers that it finds there.
 func (d *daemon) build() (err error) {
+	d.health = d.openHealth()
 	if d.launcher, err = launcher.New(d.options, d.traffic); err != nil {
 		return err
 	}
 	d.registry.MustRegister(
 		monitor.Collector(d.launcher.State),
+		d.health.Collector(d.launcher.State),
 		pluginhost.Collector(d.traffic.Plugins),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	d.api = &api.Server{
-		Launcher: d.launcher, Traffic: d.traffic, Events: d.traffic.Log,
+		Launcher: d.launcher, Traffic: d.traffic, Health: d.health, Events: d.traffic.Log,
 		Version: version.Number, PID: os.Getpid(), Endpoints: d.front.endpoints, MetricsHost: d.Config.Metrics.Host,
 	}
 	return nil
@@ -138,6 +142,7 @@ func (d *daemon) start(life context.Context) {
 	d.traffic.feedGates(life)
 
 	d.partsLife, d.endParts = context.WithCancel(life)
+	d.keep(d.health.Run)
 }
 
 // keep runs a part for as long as this daemon is in charge of the workers.

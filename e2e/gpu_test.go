@@ -128,7 +128,8 @@ func TestC12ServingGoesOnWhileTheDriverFailsOrHangs(t *testing.T) {
 		n.ctl("start")
 		answered(t, n.complete("m", "hello"), http.StatusOK)
 	}
-	equal(t, "the daemon's children, a shim and a probe", len(childrenOf(t, n.daemon.Process.Pid)), 2)
+	n.await("a probe hangs", func() bool { return len(n.helpers("probe")) > 0 })
+	equal(t, "probes", len(n.helpers("probe")), 1)
 
 	n.fakeGPUs(nvmltest.Node{GPUs: 1})
 	n.await("the inventory is fresh", func() bool { return !n.status().Inventory.Stale })

@@ -171,7 +171,7 @@ func TestPublishedTablesAreRead(t *testing.T) {
 	}
 }
 
-func TestSavedInventoryKeepsAllButPassingHolds(t *testing.T) {
+func TestSavedInventoryKeepsAllButWhatShouldEnd(t *testing.T) {
 	inv, err := ReadTopology("testdata/h100-8x.json")
 	if err != nil {
 		t.Fatal(err)
@@ -179,11 +179,12 @@ func TestSavedInventoryKeepsAllButPassingHolds(t *testing.T) {
 	inv.Devices[1].Free, inv.Devices[1].Processes = 0, []fleet.Process{{PID: 7, Name: "train"}}
 	inv.Devices[2].Hold = fleet.Hold{Reason: "lent out"}
 	inv.Devices[3].Hold = fleet.Hold{Reason: "waiting", Passing: true}
+	inv.Devices[4].Hold, inv.Devices[4].Health = fleet.Hold{Reason: "quarantined", Kind: fleet.Quarantine}, fleet.Health{RemapFailed: true}
 	text, err := json.Marshal(inv)
 	if err != nil {
 		t.Fatal(err)
 	}
-	inv.Devices[3].Hold = fleet.Hold{}
+	inv.Devices[3].Hold, inv.Devices[4].Hold, inv.Devices[4].Health = fleet.Hold{}, fleet.Hold{}, fleet.Health{}
 	wantInventory(t, string(text), inv)
 }
 

@@ -40,6 +40,17 @@ func TestC5GrantByIndexOrUUIDHoldsTheOtherCards(t *testing.T) {
 	}
 }
 
+func TestGrantOutlastsTheLossOfACardThatItNames(t *testing.T) {
+	inv := fourCards()
+	inv.Devices[3] = fleet.Device{Index: 3, Health: fleet.Health{Lost: true}}
+	got, err := Restrict(inv, "GPU-aa22-0,GPU-cc44-0")
+	if err != nil || got.Devices[1].Hold.Reason != "" || got.Devices[0].Hold.Reason == "" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	_, err = Restrict(inv, "GPU-aa")
+	wantError(t, err, "begins the UUIDs")
+}
+
 func TestHidingEveryCardMakesACPUNode(t *testing.T) {
 	for _, visible := range []string{"", " ", ",", "-1", "none", "NoDevFiles"} {
 		if got, err := Restrict(fourCards(), visible); err != nil || got.Kind != fleet.CPU || len(got.Devices) > 0 {

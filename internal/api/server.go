@@ -14,6 +14,7 @@ import (
 
 	"launcherd/internal/events"
 	"launcherd/internal/fleet"
+	"launcherd/internal/health"
 )
 
 const maxRequest = 64 << 10
@@ -41,6 +42,7 @@ type Traffic interface {
 type Server struct {
 	Launcher    Launcher
 	Traffic     Traffic
+	Health      *health.Keeper
 	Events      *events.Log
 	Version     string
 	PID         int
@@ -79,6 +81,7 @@ func (s *Server) HTTP() *http.Server {
 	route(mux, "POST /v1/restart", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Restart(t.Model, t.Replica) })
 	route(mux, "GET /v1/outdated", operators, func(peer, none) (bool, error) { return s.Traffic.Outdated(), nil })
 	route(mux, "POST /v1/keys/reload", operators, func(peer, none) (none, error) { return none{}, s.Traffic.ReloadKeys() })
+	s.routeHealth(mux)
 	return &http.Server{
 		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: maxRequest,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {

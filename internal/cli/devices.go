@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -15,14 +16,15 @@ import (
 	"launcherd/internal/api"
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
+	"launcherd/internal/health"
 	"launcherd/internal/node"
 )
 
 func (a *app) devicesCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "devices",
-		Short: "Show the GPUs, their links and who uses them",
-		Long:  "Show the GPUs, their links and who uses them. It needs no daemon.\nWith --json it prints a file that `devices.topology` can name.",
+		Short: "Show the GPUs, their health, their links and who uses them",
+		Long:  "Show the GPUs, their health, their links and who uses them. It needs no daemon.\nWith --json it prints a file that `devices.topology` can name.",
 		Args:  noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			hardware, status, err := a.devices(cmd.Context())
@@ -37,13 +39,9 @@ func (a *app) devicesCommand() *cobra.Command {
 // devices returns what the daemon sees, or with none running, what it would see.
 func (a *app) devices(ctx context.Context) (hardware fleet.Hardware, status api.Status, err error) {
 	client, status, err := a.connect(ctx)
-	for err == nil {
-		if hardware, err = client.Devices(ctx); err != nil || hardware.Kind != "" {
-			return hardware, status, err
-		} else if hardware.Error != "" {
-			return hardware, status, errors.New(hardware.Error)
-		}
-		err = pause(ctx, pollEvery) // its first probe is under way
+	if err == nil {
+		hardware, err = firstInventory(ctx, client)
+		return hardware, status, err
 	}
 	if !errors.Is(err, api.ErrNoDaemon) || a.socketPath != "" {
 		return hardware, status, err
@@ -53,10 +51,30 @@ func (a *app) devices(ctx context.Context) (hardware fleet.Hardware, status api.
 		return hardware, status, err
 	}
 	read, err := node.Inventory(c.Topology, findLauncherd())
-	if err == nil {
-		hardware.Inventory, err = read(ctx)
+	if err != nil {
+		return hardware, status, err
 	}
-	return hardware, status, err
+	stored, err := health.Stored(c.StateDir)
+	if err != nil {
+		fmt.Fprintln(a.log, "warning: cordons and quarantines are left out:", err)
+	}
+	inv, err := read(ctx)
+	return fleet.Hardware{Inventory: node.Holds(c, stored)(inv)}, status, err
+}
+
+// firstInventory returns what the daemon sees, and waits if its first probe is under way.
+func firstInventory(ctx context.Context, client *api.Client) (fleet.Hardware, error) {
+	for {
+		hardware, err := client.Devices(ctx)
+		if err != nil || hardware.Kind != "" {
+			return hardware, err
+		} else if hardware.Error != "" {
+			return hardware, errors.New(hardware.Error)
+		}
+		if err := pause(ctx, pollEvery); err != nil {
+			return hardware, err
+		}
+	}
 }
 
 func printDevices(w io.Writer, h fleet.Hardware, status api.Status) {
@@ -72,7 +90,7 @@ func printDevices(w io.Writer, h fleet.Hardware, status api.Status) {
 	if h.Stale {
 		fmt.Fprintf(w, "This is from %s: %s\n", humanize.Time(h.ReadAt), h.Error)
 	}
-	cards := newTable(w, "GPU", "NAME", "MEMORY", "FREE", "NUMA", "USE")
+	cards := newTable(w, "GPU", "NAME", "MEMORY", "FREE", "NUMA", "HEALTH", "USE")
 	header := []string{"LINKS"}
 	for _, d := range h.Devices {
 		var memory, free, numa string
@@ -82,10 +100,11 @@ func printDevices(w io.Writer, h fleet.Hardware, status api.Status) {
 		if d.NUMA != fleet.UnknownNUMA {
 			numa = strconv.Itoa(d.NUMA)
 		}
-		cards.row(d.Index, d.Name, memory, free, numa, strings.Join(uses(d, status), ", "))
+		cards.row(d.Index, d.Name, memory, free, numa, condition(d, h.Saved), strings.Join(uses(d, status), ", "))
 		header = append(header, strconv.Itoa(d.Index))
 	}
 	cards.print()
+	printTroubles(w, h.Devices)
 	if len(h.Devices) < 2 {
 		return
 	}
@@ -119,8 +138,45 @@ func uses(d fleet.Device, status api.Status) []string {
 			uses = append(uses, strings.TrimSpace(fmt.Sprintf("%s pid %d", p.Name, p.PID)))
 		}
 	}
-	if d.Hold.Reason != "" {
+	if d.Hold.Reason != "" && !outOfService(d) {
 		uses = append(uses, d.Hold.Reason)
 	}
 	return uses
+}
+
+func outOfService(d fleet.Device) bool {
+	return d.Hold.Kind == fleet.Cordon || d.Hold.Kind == fleet.Quarantine
+}
+
+// condition is a device's health in a word, or nothing if it has not been read.
+func condition(d fleet.Device, saved bool) string {
+	switch {
+	case d.Hold.Kind == fleet.Quarantine:
+		return "quarantined"
+	case d.Hold.Kind == fleet.Cordon:
+		return "cordoned"
+	case len(health.Warnings(d.Health)) > 0:
+		return "warning"
+	case saved || d.Memory == 0:
+		return ""
+	}
+	return "ok"
+}
+
+// printTroubles spells out what the health column has only a word for.
+func printTroubles(w io.Writer, devices []fleet.Device) {
+	var lines []string
+	for _, d := range devices {
+		if outOfService(d) && d.Hold.Since.IsZero() {
+			lines = append(lines, fmt.Sprintf("GPU %d is %s", d.Index, d.Hold.Reason))
+		} else if outOfService(d) {
+			lines = append(lines, fmt.Sprintf("GPU %d is %s, since %s", d.Index, d.Hold.Reason, d.Hold.Since.Local().Format(time.DateTime)))
+		}
+		for _, warning := range health.Warnings(d.Health) {
+			lines = append(lines, fmt.Sprintf("GPU %d %s", d.Index, warning))
+		}
+	}
+	if len(lines) > 0 {
+		fmt.Fprintf(w, "\n%s\n", strings.Join(lines, "\n"))
+	}
 }

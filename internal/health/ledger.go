@@ -65,7 +65,17 @@ func (l ledger) afterReboot() (kept, lifted ledger) {
 	return kept, lifted
 }
 
-// overlay returns inv with the holds of the ledger, and of any fault that the readings show.
+// withFaults adds the quarantines that a daemon would, on reading inv.
+func (l ledger) withFaults(inv fleet.Inventory) ledger {
+	for _, d := range inv.Devices {
+		if old, rest, _ := l.find(fleet.Quarantine, d, inv); judge(d.Health).remedy.exceeds(old.Remedy) {
+			l = append(rest, quarantineOf(d, judge(d.Health), old.Since))
+		}
+	}
+	return l
+}
+
+// overlay returns inv with the ledger's holds.
 func (l ledger) overlay(inv fleet.Inventory) fleet.Inventory {
 	devices := slices.Clone(inv.Devices)
 	for i, d := range inv.Devices {
@@ -74,8 +84,6 @@ func (l ledger) overlay(inv fleet.Inventory) fleet.Inventory {
 			if held.Hold = held.Hold.Or(e.hold()); d.Health.Lost && d.UUID == "" {
 				held.UUID = e.UUID // which tells the operator what card to pull
 			}
-		} else if v := judge(d.Health); v.remedy != none {
-			held.Hold = held.Hold.Or(quarantineOf(d, v, time.Time{}).hold())
 		}
 		if e, _, ok := l.find(fleet.Cordon, d, inv); ok {
 			held.Hold = held.Hold.Or(e.hold())

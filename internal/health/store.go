@@ -50,5 +50,5 @@ func store(stateDir string, l ledger) error {
 // Even with an error it is usable, and then holds only the faults that it is shown.
 func Stored(stateDir string) (hold func(fleet.Inventory) fleet.Inventory, err error) {
 	l, _, err := load(stateDir)
-	return l.overlay, err
+	return func(inv fleet.Inventory) fleet.Inventory { return l.withFaults(inv).overlay(inv) }, err
 }

@@ -11,14 +11,16 @@ import (
 	"launcherd/gpu"
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
+	"launcherd/internal/health"
 	"launcherd/launcher"
 )
 
 // Options returns the launcher's options for c. launcherd is the program that runs shims and probes.
 func Options(c *config.Config, launcherd string) (launcher.Options, error) {
 	inventory, err := Inventory(c.Topology, launcherd)
+	stored, _ := health.Stored(c.StateDir) // the daemon and `devices` report a file that cannot be read
 	return launcher.Options{
-		StateDir: c.StateDir, Models: c.Models, Inventory: inventory,
+		StateDir: c.StateDir, Models: c.Models, Inventory: inventory, Hold: Holds(c, stored),
 		Environ: os.Environ(), Loopback: loopback(c), Launcherd: launcherd,
 	}, err
 }

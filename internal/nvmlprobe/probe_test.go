@@ -2,6 +2,7 @@ package nvmlprobe_test
 
 import (
 	"context"
+	"log"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,11 +18,17 @@ import (
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
-// TestMain lets the test binary stand in for "launcherd probe".
+// TestMain lets the test binary stand in for "launcherd probe" and "launcherd watch".
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == "probe" {
 		if err := nvmlprobe.Run(os.Stdout); err != nil {
 			panic(err)
+		}
+		return
+	}
+	if len(os.Args) > 2 && os.Args[1] == "watch" {
+		if err := nvmlprobe.Watch(os.Args[2:], os.Stdin, os.Stdout); err != nil {
+			log.Fatal(err)
 		}
 		return
 	}
@@ -187,6 +194,7 @@ func TestOldDriverLeavesUnknownWhatItCannotTell(t *testing.T) {
 		"nvmlSystemGetDriverVersion", "nvmlSystemGetCudaDriverVersion", "nvmlSystemGetProcessName",
 		"nvmlDeviceGetCudaComputeCapability", "nvmlDeviceGetMigMode", "nvmlDeviceGetComputeMode", "nvmlDeviceGetGpuFabricInfo",
 		"nvmlDeviceGetGraphicsRunningProcesses_v3", "nvmlDeviceGetMemoryAffinity", "nvmlDeviceGetNvLinkState", "nvmlDeviceGetMinorNumber",
+		"nvmlDeviceGetTotalEccErrors", "nvmlDeviceGetRemappedRows", "nvmlDeviceGetFieldValues",
 	}
 	node := nvmltest.Node{GPUs: 2, NVSwitch: true, Cards: cards{1: {PID: 7, Process: "x"}}}
 	want := fleet.Device{

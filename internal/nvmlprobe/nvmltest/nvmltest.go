@@ -69,6 +69,7 @@ type Node struct {
 	CUDA          int    // as NVML gives it; zero for 13000, which is 13.0
 	InitCode      int    // what nvmlInit returns
 	Hang          bool   // nvmlInit and the wait for events block until a Node without Hang is written
+	HangInit      bool   // only nvmlInit does, so a watcher that listens goes on
 	FabricPending bool   // the NVLink fabric's state is "in progress"
 	Unified       bool   // the cards use the host's memory
 
@@ -100,11 +101,8 @@ type Card struct {
 	NoEvents                  bool // it cannot be watched
 }
 
-// Actions for Card.Recovery, as in nvml.h.
-const (
-	Reset  = 1
-	Reboot = 2
-)
+// Reset is the commonest Card.Recovery, as in nvml.h.
+const Reset = 1
 
 // RaiseXid has a card of the node at path report an Xid. Unlike a real one it is
 // kept until a watcher listens to that card, so a test need not wait for one.
@@ -141,7 +139,7 @@ func (n Node) Write(t testing.TB, path string) {
 
 	put("", map[string]any{
 		"gpus": n.GPUs, "memory_mib": n.MemoryMiB, "nvswitch": n.NVSwitch, "driver": n.Driver, "cuda": n.CUDA,
-		"init": n.InitCode, "hang": n.Hang, "fabric_pending": n.FabricPending, "unified": n.Unified,
+		"init": n.InitCode, "hang": n.Hang, "hang_init": n.HangInit, "fabric_pending": n.FabricPending, "unified": n.Unified,
 		"reversed_minors": n.ReversedMinors, "consumer": n.Consumer, "advises": n.Advises,
 	})
 	for _, pair := range n.Bridges {

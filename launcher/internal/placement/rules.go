@@ -101,7 +101,7 @@ func (n *node) request(t ticket) request {
 const (
 	costUnpacked = 1 << (7 * iota) // a guest opens an empty card
 	costSmaller                    // a model of unknown size passes up a larger card
-	costDirty                      // another program is there
+	costDirty                      // another program is there, or it has memory to remap
 	costNamed                      // another model has it in its devices
 	costShrinks                    // per hundredth that an owner loses; takes up two steps
 	_
@@ -119,7 +119,7 @@ func (n *node) cost(d *demand, i int) (cost int64) {
 	}
 	owner := c.owner()
 	add(costUnpacked, d.guest() && d.size == 1 && len(c.tenants) == 0)
-	add(costDirty, c.others > 0)
+	add(costDirty, c.others > 0 || c.Health.RemapPending)
 	add(costShared, owner != nil || !d.guest() && len(c.tenants) > 0)
 	add(costTwin, c.hosts(d))
 	add(costMisfit, n.cramped(d, c))

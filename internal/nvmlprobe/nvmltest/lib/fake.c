@@ -58,7 +58,7 @@ static int socket_of(nvmlDevice_t d) { return 2 * idx(d) / count(); }
 /* The library and the node */
 
 nvmlReturn_t nvmlInit_v2(void) {
-  for (load(); on(WHOLE_NODE, "hang"); load()) usleep(20000);
+  for (load(); on(WHOLE_NODE, "hang") || on(WHOLE_NODE, "hang_init"); load()) usleep(20000);
   return number(WHOLE_NODE, "init", OK);
 }
 nvmlReturn_t nvmlShutdown(void) { return OK; }

@@ -1,0 +1,16 @@
+package daemon
+
+import (
+	"launcherd/internal/health"
+	"launcherd/internal/node"
+)
+
+// openHealth puts a keeper between the launcher, which is yet to be made, and the GPUs.
+func (d *daemon) openHealth() *health.Keeper {
+	keeper := health.Open(health.Options{
+		StateDir: d.Config.StateDir, Watcher: []string{self, "watch"}, Probe: d.options.Inventory,
+		Record: d.traffic.Record, Refresh: func() { d.launcher.Refresh() },
+	})
+	d.options.Inventory, d.options.Hold = keeper.Probe, node.Holds(d.Config, keeper.Hold)
+	return keeper
+}
