@@ -18,6 +18,7 @@ func (l *Launcher) adopt() error {
 	if err != nil {
 		return err
 	}
+	shim.Tidy()
 	for _, r := range records {
 		spec, err := r.Spec()
 		if err == nil {

@@ -52,7 +52,7 @@ func (l *Launcher) workerState(w *worker, p plan.Plan) fleet.WorkerState {
 		Attempt: w.spec.Attempt, Phase: w.Phase, Detail: wait.Reason, Blocked: wait.Blocked, Since: w.Since,
 		Devices: w.Placement.Devices, PID: w.pid, Address: w.spec.Address, MetricsPort: w.spec.MetricsPort,
 		Restarts: l.restarts[w.ID()], Replacing: p.Leaving[w.Key()],
-		FailedStarts: w.FailedStarts, Failure: w.Failure, RetryAt: w.RetryAt,
+		FailedStarts: w.FailedStarts, Failure: w.Failure, RetryAt: w.RetryAt, Revision: w.revision,
 	}
 	if w.Phase == fleet.Starting {
 		s.Detail = w.step

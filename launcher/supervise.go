@@ -35,20 +35,20 @@ func (l *Launcher) supervise(w *worker, m fleet.Model, launch *site.Launch) {
 	l.launching.Add(1)
 	go func() {
 		defer stop()
-		err := l.launch(spec, launch)
+		err := l.launch(ctx, w, m, spec, launch)
 		l.launching.Done()
 		var why fleet.Diagnosis
 		if err != nil {
 			why = cannotLaunch(err)
 		} else {
-			why = l.follow(ctx, w, engine, starting)
+			why = l.follow(ctx, w, m, engine, starting)
 		}
 		_ = site.Clear(spec.Scratch) // in case its shim could not; the next attempt tries again, and reports it
 		l.post(func() { l.ended(w, why) })
 	}()
 }
 
-func (l *Launcher) launch(spec record.Spec, launch *site.Launch) error {
+func (l *Launcher) launch(ctx context.Context, w *worker, m fleet.Model, spec record.Spec, launch *site.Launch) error {
 	if launch == nil {
 		return nil
 	}
@@ -59,7 +59,7 @@ func (l *Launcher) launch(spec record.Spec, launch *site.Launch) error {
 	if err := l.host.Prepare(*launch); err != nil {
 		return err
 	}
-	return shim.Spawn(l.options.Launcherd, r, l.host.Inherited.With(launch.Env), l.options.Tethered)
+	return shim.Spawn(l.options.Launcherd, r, l.environment(ctx, w, m, *launch), l.options.Tethered)
 }
 
 func cannotLaunch(err error) fleet.Diagnosis {
@@ -71,7 +71,7 @@ func cannotLaunch(err error) fleet.Diagnosis {
 
 // follow watches a launched engine, stops it when ctx ends, and returns why it
 // ended once none of its processes is left.
-func (l *Launcher) follow(ctx context.Context, w *worker, engine startup.Engine, starting bool) fleet.Diagnosis {
+func (l *Launcher) follow(ctx context.Context, w *worker, m fleet.Model, engine startup.Engine, starting bool) fleet.Diagnosis {
 	r := engine.Record
 	defer context.AfterFunc(ctx, func() {
 		_ = r.MarkStopping() // without it, a daemon that takes over would count the exit as a failure
@@ -80,10 +80,11 @@ func (l *Launcher) follow(ctx context.Context, w *worker, engine startup.Engine,
 
 	alive, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
-	watching.Go(func() { l.watch(alive, w, engine, starting) })
+	watching.Go(func() { l.watch(alive, w, m, engine, starting) })
 	exit, recorded := shim.Wait(r)
 	cancel()
 	watching.Wait() // so that no news of this attempt follows that of its end
+	l.noteSharedMemory(w, exit.SharedMemory)
 
 	if !recorded {
 		return fleet.Diagnosis{Reason: "its shim was killed, so launcherd ended the engine"}
@@ -93,14 +94,14 @@ func (l *Launcher) follow(ctx context.Context, w *worker, engine startup.Engine,
 }
 
 // watch reports the engine's way to readiness, if it is starting, and then its death.
-func (l *Launcher) watch(ctx context.Context, w *worker, engine startup.Engine, starting bool) {
+func (l *Launcher) watch(ctx context.Context, w *worker, m fleet.Model, engine startup.Engine, starting bool) {
 	pids, err := shim.AwaitPIDs(engine.Record)
 	if err != nil {
 		l.post(func() { l.stalled(w, fleet.Diagnosis{Reason: "its record is incomplete: " + err.Error()}) })
 		return
 	}
 	l.post(func() { w.pid = pids.Engine })
-	if engine.Shim = pids.Shim; starting && !l.awaitReady(ctx, w, engine) {
+	if engine.Shim = pids.Shim; starting && !l.awaitReady(ctx, w, m, engine) {
 		return
 	}
 	if proctree.AwaitExit(ctx, pids.Engine) {
@@ -108,7 +109,7 @@ func (l *Launcher) watch(ctx context.Context, w *worker, engine startup.Engine, 
 	}
 }
 
-func (l *Launcher) awaitReady(ctx context.Context, w *worker, engine startup.Engine) bool {
+func (l *Launcher) awaitReady(ctx context.Context, w *worker, m fleet.Model, engine startup.Engine) bool {
 	cards, err := engine.Await(ctx)
 	if failure, ok := errors.AsType[*startup.Failure](err); ok {
 		l.post(func() { l.stalled(w, failure.Diagnosis) })
@@ -116,7 +117,8 @@ func (l *Launcher) awaitReady(ctx context.Context, w *worker, engine startup.Eng
 	if err != nil {
 		return false
 	}
-	ready := record.Ready{At: time.Now(), Cards: cards}
+	shim.NoteSharedMemory(engine.Record, engine.Shim)
+	ready := record.Ready{At: time.Now(), Cards: cards, Revision: l.noteRevision(w, m, engine.Record)}
 	_ = engine.Record.WriteReady(ready) // without it, a daemon that takes over asks the engine again
 	return l.post(func() { l.ready(w, ready) })
 }

@@ -45,7 +45,7 @@ func shapesOf(ctx context.Context, host site.Host, models []fleet.Model) ([]flee
 	g.SetLimit(16)
 	for i, m := range models {
 		g.Go(func() error {
-			shapes[i], errs[i] = modelinfo.Read(ctx, m, host.Env(m))
+			shapes[i], errs[i] = modelinfo.Read(ctx, host.Revisions.Pin(m, host.Env(m)), host.Env(m))
 			return nil
 		})
 	}

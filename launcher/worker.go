@@ -20,6 +20,8 @@ type worker struct {
 	pid  int
 	step string             // of its start
 	stop context.CancelFunc // asks the attempt to end
+
+	revision string // of the weights that it last served with
 }
 
 // do carries out one of the planner's actions.
@@ -134,7 +136,7 @@ func (l *Launcher) ready(w *worker, r record.Ready) {
 
 func (l *Launcher) serve(w *worker, r record.Ready) {
 	w.Enter(fleet.Ready, r.At)
-	w.LoadTime = r.At.Sub(w.spec.Started)
+	w.LoadTime, w.revision = r.At.Sub(w.spec.Started), r.Revision
 	l.warm[w.Digest], l.cards[w.ID().Model] = true, r.Cards
 }
 

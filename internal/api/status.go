@@ -55,6 +55,7 @@ type Worker struct {
 	Devices    []int       `json:"devices"`
 	MetricsURL string      `json:"metrics_url"`
 	Attempt    int         `json:"attempt"`
+	Revision   string      `json:"revision,omitempty"` // the commit of its weights
 	Restarts   int         `json:"restarts"`
 	InFlight   int         `json:"in_flight"`
 	Replacing  bool        `json:"replacing,omitempty"`
@@ -97,7 +98,7 @@ func (s *Server) worker(w fleet.WorkerState, usage fleet.Usage, trusted bool) Wo
 		ID: w.Attempt.Worker.String(), State: w.Phase, Detail: w.Detail, Since: w.Since,
 		PID: w.PID, Devices: append([]int{}, w.Devices...), Attempt: w.Attempt.Number,
 		Restarts: w.Restarts, InFlight: usage.Workers[w.Attempt], Replacing: w.Replacing, Blocked: w.Blocked,
-		FailedStarts: w.FailedStarts, RetryAt: w.RetryAt,
+		FailedStarts: w.FailedStarts, RetryAt: w.RetryAt, Revision: w.Revision,
 	}
 	if w.MetricsPort != 0 {
 		worker.MetricsURL = Endpoint(fleet.Address{Network: "tcp", Addr: net.JoinHostPort(s.MetricsHost, strconv.Itoa(w.MetricsPort))}, false) + "/metrics"

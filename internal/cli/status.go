@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -55,6 +56,9 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 		for _, worker := range m.Workers {
 			workers.row(worker.ID, worker.State, age(worker.Since, now), fleet.JoinIndexes(worker.Devices), unlessZero(worker.PID), worker.Restarts, worker.MetricsURL)
 			notes = append(notes, workerNotes(worker, now)...)
+			if note := m.Name + ": the weights are at revision " + worker.Revision; worker.Revision != "" && !slices.Contains(notes, note) {
+				notes = append(notes, note)
+			}
 		}
 	}
 	models.print()

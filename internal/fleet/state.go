@@ -56,6 +56,7 @@ type WorkerState struct {
 	PID         int
 	Address     Address
 	MetricsPort int
+	Revision    string // the commit of its weights, if they are from the hub
 	Restarts    int
 	Replacing   bool // it is to give up its devices, and its turn has not come or its engine has not ended
 	Blocked     bool // it waits for something that will not happen unaided

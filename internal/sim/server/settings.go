@@ -106,7 +106,7 @@ func (fs faults) has(name string) bool {
 // The forms of start-up faults and of run-time cues.
 var (
 	faultForms = []string{
-		"fail:NAME", "say:TEXT", "exit:N", "hang", "children", "ignore-sigterm", "print-env", "stray-error",
+		"fail:NAME", "say:TEXT", "exit:N", "hang", "children", "ignore-sigterm", "print-env", "stray-error", "map:PATH",
 		"progress-bar", "wait-for:PATH", "no-metrics", "old-metrics", "bind-rpc",
 		"fail-inference", "hang-inference", "no-chat-template", "only:PATH",
 	}

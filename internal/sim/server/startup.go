@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -81,6 +82,8 @@ func (f fault) act(ctx context.Context) error {
 		}
 	case "bind-rpc":
 		return bindRPC()
+	case "map":
+		return mapShared(f.arg)
 	case "fail":
 		return failure(f.arg)
 	case "hang":
@@ -88,6 +91,20 @@ func (f fault) act(ctx context.Context) error {
 		return ctx.Err()
 	}
 	return nil
+}
+
+// mapShared fills a file of 1 MiB, and keeps it only as a mapping, as vLLM does with an offloaded KV cache.
+func mapShared(path string) error {
+	const size = 1 << 20
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err = file.Write(make([]byte, size)); err == nil {
+		_, err = syscall.Mmap(int(file.Fd()), 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
+	}
+	return err
 }
 
 // failure ends the start with the log that vLLM leaves in the named case.

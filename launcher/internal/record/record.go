@@ -58,6 +58,8 @@ type PIDs struct {
 type Ready struct {
 	At    time.Time         `json:"at"`
 	Cards []json.RawMessage `json:"cards"` // the entries of its /v1/models
+
+	Revision string `json:"revision,omitempty"` // the commit of its weights, if they are from the hub
 }
 
 func (r Record) path(name string) string { return filepath.Join(r.Dir, name) }

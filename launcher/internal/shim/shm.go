@@ -105,7 +105,7 @@ func reclaimSharedMemory(r record.Record) (shared fleet.SharedMemory) {
 	}
 	deadline := time.Now().Add(unmapping)
 	for file, stat := range ledger.fresh() {
-		path, size := filepath.Join(shmDir, file.Name), stat.Blocks*512
+		path, size := filepath.Join(shmDir, file.Name), min(stat.Size, stat.Blocks*512)
 		if !slices.Contains(ledger.Mapped, file) {
 			if engineFile.MatchString(file.Name) && !inUse(path) {
 				shared.Left += size

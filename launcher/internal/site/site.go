@@ -23,6 +23,7 @@ import (
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 	"launcherd/launcher/internal/record"
+	"launcherd/launcher/internal/revision"
 	"launcherd/launcher/internal/shim"
 )
 
@@ -39,6 +40,7 @@ var serviceEnv = []string{"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LIS
 // A Host is where one launcher's workers run.
 type Host struct {
 	Records   record.Store
+	Revisions revision.Book
 	Inherited fleet.Env // what every worker gets from the daemon
 	home      string    // for workers that would have none
 	loopback  string
@@ -53,7 +55,7 @@ func NewHost(stateDir string, environ []string, loopback string) Host {
 			inherited.Set(name, text)
 		}
 	}
-	return Host{record.Store{Dir: filepath.Join(stateDir, "workers")}, inherited, filepath.Join(stateDir, "home"), loopback}
+	return Host{record.Store{Dir: filepath.Join(stateDir, "workers")}, revision.In(stateDir), inherited, filepath.Join(stateDir, "home"), loopback}
 }
 
 // A Launch is all that is needed to start one attempt.
@@ -85,7 +87,7 @@ func (h Host) Plan(m fleet.Model, inv fleet.Inventory, p fleet.Placement, attemp
 		}
 	}
 
-	command := vllm.Command(m, p, s, h.Inherited)
+	command := vllm.Command(h.Revisions.Pin(m, h.Env(m)), p, s, h.Inherited)
 	maps.Copy(command.Env, shim.Mark(dir))
 	maps.Copy(command.Env, h.homeFor(m))
 	if len(p.Devices) > 0 {
