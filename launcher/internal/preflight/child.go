@@ -35,7 +35,7 @@ type child struct {
 // run returns the end of the child's log, without secrets, and how it ended.
 // The error is the cause of ctx's end, or says why the child could not start.
 func (c check) run(ctx context.Context, ch child) ([]byte, fleet.Exit, error) {
-	group, end, err := tetheredGroup()
+	group, end, err := tetheredGroup(c.scratch)
 	if err != nil {
 		return nil, fleet.Exit{}, err
 	}
@@ -67,9 +67,10 @@ func (c check) run(ctx context.Context, ch child) ([]byte, fleet.Exit, error) {
 }
 
 // tetheredGroup makes a process group that is killed when end is called or this
-// process dies. A parent-death signal would miss the children of a wrapper script.
-func tetheredGroup() (group int, end func(), err error) {
-	leader := exec.Command("/bin/sh", "-c", "trap '' TERM; read -r _; kill -s TERM 0; sleep 2; kill -s KILL 0")
+// process dies, in which case the scratch folder goes too. A parent-death signal
+// would miss the children of a wrapper script.
+func tetheredGroup(scratch string) (group int, end func(), err error) {
+	leader := exec.Command("/bin/sh", "-c", `trap '' TERM; read -r _; kill -s TERM 0; sleep 2; rm -rf -- "$0"; kill -s KILL 0`, scratch)
 	leader.Env, leader.SysProcAttr = []string{}, &syscall.SysProcAttr{Setpgid: true}
 	if _, err := leader.StdinPipe(); err != nil {
 		return 0, nil, err
