@@ -10,6 +10,7 @@ import (
 
 	"launcherd/daemon"
 	"launcherd/internal/config"
+	"launcherd/internal/jobdir"
 )
 
 // runPrivate serves for launcherctl, which writes the model to standard input
@@ -31,8 +32,9 @@ func runPrivate() error {
 	log := slog.New(slog.DiscardHandler)
 	stop, hurry := onSignals(owned, log)
 	err = daemon.Run(stop, daemon.Options{Config: c, Log: log, Private: true, Hurry: hurry.Done()})
-	if owned.Err() != nil && adhoc.StateDir != "" { // launcherctl made the folder, and is no longer there to remove it
-		os.RemoveAll(adhoc.StateDir)
+	if owned.Err() != nil { // launcherctl is no longer there to tidy up
+		jobdir.Bury(c.StateDir)
+		jobdir.Bury(os.TempDir())
 	}
 	return err
 }

@@ -48,7 +48,7 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 // Main runs launcherctl with the arguments that follow its name, and returns its exit status.
 func Main(args []string) int {
 	a := &app{in: os.Stdin, out: os.Stdout, log: os.Stderr}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(context.Background(), endingSignals()...)
 	defer stop()
 
 	root, parsed := a.rootCommand(), false
@@ -63,6 +63,14 @@ func Main(args []string) int {
 
 // Commands returns the tree of commands, from which the man pages and completions are made.
 func Commands() *cobra.Command { return new(app).rootCommand() }
+
+// endingSignals returns those that end a command. Under nohup, SIGHUP stays ignored.
+func endingSignals() []os.Signal {
+	if signal.Ignored(syscall.SIGHUP) {
+		return []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	}
+	return []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP}
+}
 
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
@@ -89,7 +97,7 @@ func (a *app) rootCommand() *cobra.Command {
 	group("Set up:", a.serveCommand(), a.runtimeCommand(), a.keyCommand(), a.asService(a.checkCommand()), a.asService(a.planCommand()))
 	group("Look:", a.statusCommand(), a.devicesCommand(), a.logsCommand(), a.eventsCommand(), a.chatCommand())
 	group("Change:", a.startCommand(), a.stopCommand(), a.restartCommand(), a.cordonCommand(), a.uncordonCommand())
-	group("For Slurm:", a.slurmCommand())
+	group("For Slurm:", a.runCommand(), a.slurmCommand())
 	return root
 }
 
@@ -138,7 +146,7 @@ func (a *app) print(v any, human func(w io.Writer)) error {
 func (a *app) configFile() string { return cmp.Or(a.configPath, config.Find()) }
 
 // client returns a client of the daemon that the flags name. Given none, it
-// takes the first that answers of the configured one, a `serve`, and the service.
+// takes the first that answers of a job's own, the configured one, a `serve`, and the service.
 func (a *app) client(ctx context.Context) (*api.Client, error) {
 	if a.socketPath != "" {
 		return api.NewClient(a.socketPath), nil
@@ -147,13 +155,16 @@ func (a *app) client(ctx context.Context) (*api.Client, error) {
 	if a.configPath != "" {
 		return api.NewClient(configured), err
 	}
-	for _, path := range []string{configured, userSocket(), paths.SystemSocket} {
+	for _, path := range []string{os.Getenv(socketVariable), configured, userSocket(), paths.SystemSocket} {
 		if path != "" && answers(ctx, path) {
 			return api.NewClient(path), nil
 		}
 	}
 	return api.NewClient(configured), err
 }
+
+// socketVariable names the control socket of the job that a program is part of.
+const socketVariable = "LAUNCHERD_SOCKET"
 
 func userSocket() string { return paths.SocketIn(paths.UserState()) }
 

@@ -15,14 +15,13 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
-
-	"github.com/spf13/cobra"
 
 	"launcherd/internal/api"
+	"launcherd/internal/compilecache"
 	"launcherd/internal/config"
 	"launcherd/internal/events"
 	"launcherd/internal/fleet"
+	"launcherd/internal/jobdir"
 	"launcherd/internal/paths"
 )
 
@@ -34,67 +33,65 @@ type private struct {
 	feed   eventFeed
 	log    io.Writer
 
-	dir    string
+	dir, sockets *jobdir.Dir         // the same, unless the first has a long path
+	cache        *compilecache.Cache // nil for `serve`, whose engines use the user's own
+
 	cmd    *exec.Cmd
 	exited chan struct{}
 	err    error // why it exited; valid once it has
 }
 
-// modelFlags are those of every command that starts a private launcher.
-type modelFlags struct {
-	set  config.Adhoc
-	args string
-}
-
-func addModelFlags(cmd *cobra.Command) *modelFlags {
-	f, flags := new(modelFlags), cmd.Flags()
-	flags.StringVar(&f.args, "args", "", "vLLM's `flags` in one string, quoted as for a shell")
-	flags.StringVar(&f.set.Name, "name", "", "the `name` that clients ask for (default MODEL)")
-	flags.StringVar(&f.set.Replicas, "replicas", "", "how many workers: `N`, or \"fill\" (default 1; in a Slurm job, fill)")
-	flags.StringVar(&f.set.TensorParallel, "tensor-parallel", "", "GPUs for each worker: `N`, or \"auto\" (default 1; in a Slurm job, auto)")
-	flags.StringVar(&f.set.Runtime, "runtime", "", "the `name` of an installed or configured runtime")
-	return f
-}
-
-// adhoc returns what the flags ask for. With no model, that is the models of --config.
-func (f *modelFlags) adhoc(model string) (adhoc config.Adhoc, err error) {
-	adhoc = f.set
-	adhoc.Model = model
-	if adhoc.Args, err = config.SplitArgs(f.args); err != nil {
-		return adhoc, usagef("--args: %w", err)
-	}
-	return adhoc, nil
-}
-
 // startPrivate starts a private launcher, and returns once its models are ready.
-func (a *app) startPrivate(ctx context.Context, adhoc config.Adhoc) (_ *private, _ api.Status, err error) {
+func (a *app) startPrivate(ctx context.Context, adhoc config.Adhoc) (*private, api.Status, error) {
 	progress := a.progress()
 	defer progress.Done()
 	p := &private{log: a.log, exited: make(chan struct{})}
-	if p.dir, err = os.MkdirTemp("", "launcherd-serve-"); err != nil {
+	adhoc.Base, adhoc.Granted = a.configPath, os.Getenv("SLURM_JOB_ID") != ""
+	if err := p.makeFolders(); err != nil {
 		return nil, api.Status{}, err
 	}
-	adhoc.Base, adhoc.StateDir, adhoc.Granted = a.configPath, p.dir, os.Getenv("SLURM_JOB_ID") != ""
-	if adhoc.ControlSocket == "" && adhoc.Key == "" {
+	if adhoc.StateDir = p.dir.Path; adhoc.ControlSocket == "" && adhoc.Key == "" {
 		adhoc.ControlSocket = p.chooseSocket(ctx)
 	}
-	if err = p.load(adhoc, progress); err == nil {
-		err = p.spawn(ctx, adhoc)
+	err := p.load(adhoc, progress)
+	if err == nil {
+		err = p.spawn(ctx, adhoc, p.environ(adhoc, progress))
 	}
 	if err != nil {
-		os.RemoveAll(p.dir)
+		p.removeFolders()
 		return nil, api.Status{}, err
 	}
 	status, err := p.awaitReady(progress)
-	if err != nil {
-		progress.Done()
-		failed, logged := errors.AsType[startError](err)
-		if logged = logged && failed.logged(); logged {
-			err = p.quoteLog(failed)
-		}
-		return nil, status, cmp.Or(p.end(logged), err)
+	if err == nil {
+		return p, status, nil
 	}
-	return p, status, nil
+	progress.Done()
+	if failed, ok := errors.AsType[startError](err); ok {
+		if !adhoc.Catalogue {
+			failed.worker.Error = asFlags.Replace(failed.worker.Error)
+		}
+		if err = p.explain(failed); p.cache != nil {
+			p.cache.Discard()
+		}
+	}
+	return nil, status, cmp.Or(p.stop(), err)
+}
+
+func (p *private) makeFolders() (err error) {
+	local := jobdir.Local()
+	jobdir.Sweep(local, jobdir.Short)
+	if p.dir, err = jobdir.Make(local); err != nil || local == jobdir.Short {
+		p.sockets = p.dir
+	} else if p.sockets, err = jobdir.Make(jobdir.Short); err != nil {
+		p.sockets, err = p.dir, nil // which may be short enough after all
+	}
+	return err
+}
+
+func (p *private) removeFolders() {
+	if p.dir.Remove(); p.sockets != p.dir {
+		p.sockets.Remove()
+	}
 }
 
 func (p *private) load(adhoc config.Adhoc, progress *progress) (err error) {
@@ -107,9 +104,34 @@ func (p *private) load(adhoc config.Adhoc, progress *progress) (err error) {
 	for _, warning := range p.config.Warnings {
 		progress.Println("warning: " + warning.String())
 	}
+	if adhoc.Key != "" {
+		if slices.ContainsFunc(p.config.Models, func(m fleet.Model) bool { return m.Runtime.Transport == "tcp" }) {
+			progress.Println(`warning: with transport = "tcp", other users of this node can reach the engines without the key`)
+		}
+		progress.Set("copying the compile cache")
+		p.cache = compilecache.New(filepath.Join(p.dir.Path, "cache"), paths.UserCache(), p.config.Models)
+		if err := p.cache.Restore(); err != nil {
+			progress.Println("warning: " + err.Error())
+		}
+		progress.Set("")
+	}
 	p.client = api.NewClient(p.config.ControlSocket)
 	p.feed.client = p.client
 	return nil
+}
+
+// environ returns the launcher's environment. It is not marked as part of an
+// outer `run`, for it ends by itself, and has its own command to see off.
+func (p *private) environ(adhoc config.Adhoc, progress *progress) []string {
+	env := append(os.Environ(), "TMPDIR="+p.sockets.Path, jobdir.MarkVariable+"=")
+	if p.cache != nil {
+		env = append(env, p.cache.Env()...)
+	}
+	if _, given := os.LookupEnv("CUDA_VISIBLE_DEVICES"); adhoc.Granted && !given {
+		progress.Println("warning: Slurm has given this job no GPUs, so the model runs on the CPU: ask for some with --gres=gpu:N")
+		env = append(env, "CUDA_VISIBLE_DEVICES=")
+	}
+	return env
 }
 
 // awaitReady waits for every model that loads unasked.
@@ -156,16 +178,13 @@ func (p *private) chooseSocket(ctx context.Context) string {
 	if !answers(ctx, userSocket()) && os.MkdirAll(filepath.Dir(userSocket()), 0o755) == nil {
 		return userSocket()
 	}
-	return paths.SocketIn(p.dir)
+	return paths.SocketIn(p.dir.Path)
 }
 
-func (p *private) spawn(ctx context.Context, adhoc config.Adhoc) error {
+func (p *private) spawn(ctx context.Context, adhoc config.Adhoc, env []string) error {
 	var complaint bytes.Buffer
 	p.cmd = exec.Command(findLauncherd(), "private")
-	p.cmd.Stderr = &complaint
-	if _, chosen := os.LookupEnv("CUDA_VISIBLE_DEVICES"); adhoc.Granted && !chosen {
-		p.cmd.Env = append(os.Environ(), "CUDA_VISIBLE_DEVICES=")
-	}
+	p.cmd.Env, p.cmd.Stderr = env, &complaint
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C reaches it through us, and so only once
 	tether, err := p.cmd.StdinPipe()
 	if err != nil {
@@ -191,43 +210,25 @@ func (p *private) spawn(ctx context.Context, adhoc config.Adhoc) error {
 }
 
 // stop ends the launcher and its workers, passing on any further interrupt to hurry it.
-func (p *private) stop() error { return p.end(false) }
-
-func (p *private) end(keepLogs bool) error {
+func (p *private) stop() error {
+	defer p.removeFolders()
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	defer signal.Stop(signals)
-	if status, err := p.client.Status(context.Background()); err == nil && len(status.Models) > 0 && status.Models[0].InFlight > 0 {
-		fmt.Fprintf(p.log, "Finishing %d requests; interrupt again to drop them.\n", status.Models[0].InFlight+status.Models[0].Queued)
+	status, _ := p.client.Status(context.Background()) // one that has ended has no requests
+	requests := 0
+	for _, m := range status.Models {
+		requests += m.InFlight + m.Queued
+	}
+	if requests > 0 {
+		fmt.Fprintf(p.log, "Finishing %d requests; interrupt again to drop them.\n", requests)
 	}
 	for {
 		_ = p.cmd.Process.Signal(syscall.SIGTERM)
 		select {
 		case <-signals:
 		case <-p.exited:
-			// If it was killed, its shims may still be writing their last files.
-			for tries := 0; !keepLogs && os.RemoveAll(p.dir) != nil && tries < 10; tries++ {
-				time.Sleep(pollEvery)
-			}
 			return p.err
 		}
 	}
-}
-
-// forServe turns the settings that a diagnosis names into the flags that stand for them.
-var forServe = strings.NewReplacer(
-	"in `args`", "after --", "`args`", "the flags after --", "`model`", "MODEL", "`runtime`", "--runtime",
-	"`replicas`", "--replicas", "`tensor_parallel`", "--tensor-parallel", "`memory`", "--gpu-memory-utilization",
-)
-
-// quoteLog explains a failed start to someone who will have no daemon left to ask.
-func (p *private) quoteLog(failed startError) error {
-	id := fleet.WorkerID{Model: failed.worker.ID[:strings.LastIndexByte(failed.worker.ID, '/')], Replica: replicaOf(failed.worker)}
-	log, err := p.client.Log(context.Background(), fleet.LogQuery{Worker: id, Attempt: failed.attempt(), Lines: 1})
-	failed.worker.Error = forServe.Replace(failed.worker.Error)
-	text := describeFailure(failed.worker)
-	if err != nil {
-		return errors.New(text)
-	}
-	return fmt.Errorf("%s\nIts whole log is in %s", text, log.Path)
 }

@@ -9,5 +9,6 @@ func (a *app) slurmCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
+	cmd.AddCommand(a.taskPrologCommand(), tidyCommand())
 	return cmd
 }

@@ -10,11 +10,12 @@ import (
 
 // The service's files.
 const (
-	SystemConfig   = "/etc/launcherd/launcherd.toml"
-	SystemEnv      = "/etc/default/launcherd"
-	SystemState    = "/var/lib/launcherd"
-	SystemSocket   = "/run/launcherd/control.sock"
-	SystemRuntimes = "/opt/launcherd/runtimes"
+	SystemConfig    = "/etc/launcherd/launcherd.toml"
+	SystemEnv       = "/etc/default/launcherd"
+	SystemCatalogue = "/etc/launcherd/jobs/catalogue.toml"
+	SystemState     = "/var/lib/launcherd"
+	SystemSocket    = "/run/launcherd/control.sock"
+	SystemRuntimes  = "/opt/launcherd/runtimes"
 )
 
 // UserConfig returns the user's configuration file.
@@ -28,6 +29,9 @@ func SocketIn(stateDir string) string { return filepath.Join(stateDir, "control.
 
 // UserRuntimes returns the folder that holds the user's installed runtimes, one folder each.
 func UserRuntimes() string { return xdg("XDG_DATA_HOME", ".local/share", "launcherd/runtimes") }
+
+// UserCache returns the folder for what the user's jobs have compiled.
+func UserCache() string { return xdg("XDG_CACHE_HOME", ".cache", "launcherd/compiled") }
 
 // Home returns the user's home folder, also where HOME is unset, as it can be
 // under cron and in batch jobs. A user who has none gets "/", as at login.
