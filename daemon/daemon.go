@@ -3,25 +3,28 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/http"
 	"os"
 	"sync"
 
+	"github.com/gofrs/flock"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"launcherd/internal/api"
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
+	"launcherd/internal/gateway"
 	"launcherd/internal/health"
 	"launcherd/internal/monitor"
 	"launcherd/internal/node"
+	"launcherd/internal/overlap"
 	"launcherd/internal/pluginhost"
+	"launcherd/internal/systemd"
 	"launcherd/internal/version"
 	"launcherd/launcher"
 )
@@ -39,19 +42,29 @@ type Options struct {
 
 	// Hurry, once closed, cuts the drain short.
 	Hurry <-chan struct{}
+
+	// Service is the manager that started this process, if any, and Program is what a reload starts.
+	Service *systemd.Manager
+	Program string
 }
 
 // A daemon is the parts of one launcherd process.
 type daemon struct {
 	Options
-	fail func(error) // shuts the daemon down
+	fail      func(error) // shuts the daemon down
+	inherited sockets
+	reloads   chan reload
+
+	// From claim.
+	state  *flock.Flock
+	others *overlap.Daemons
 
 	// From prepare.
 	options  launcher.Options
 	registry *prometheus.Registry
 	front    *front
 	first    setup
-	control  sockets
+	control  control
 
 	// From build.
 	traffic  *traffic
@@ -61,40 +74,71 @@ type daemon struct {
 
 	// From start.
 	stopWorkers func() error
-	parts       sync.WaitGroup
-	partsLife   context.Context
+	parts       []func(context.Context)
+	running     sync.WaitGroup
 	endParts    context.CancelFunc
 }
 
 // Run serves until ctx ends. It then finishes the requests that it has accepted, and stops every worker.
+// After a reload it finishes its requests and returns, and the workers are its successor's.
 func Run(ctx context.Context, o Options) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	d := &daemon{Options: o, fail: fail}
-	state, err := claimState(o.Config.StateDir)
-	if err != nil {
-		return err
-	}
-	defer state.Close()
-	defer func() { d.control.remove() }()
-	if err := d.prepare(); err != nil {
-		return err
-	}
-	d.traffic = newTraffic(d.Config, d.front, d.Log)
-	defer d.traffic.close()
-	if err := d.build(); err != nil {
-		d.first.sockets.remove()
-		return err
-	}
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
-	d.start(life)
-	defer d.open().Close()
+	o.Service = cmp.Or(o.Service, new(systemd.Manager))
+	d := &daemon{Options: o, fail: fail, inherited: inherit(o.Service.Sockets, o.Log), reloads: make(chan reload)}
+	err := d.begin(life)
+	if d.traffic != nil {
+		defer d.traffic.close()
+	}
+	if err != nil {
+		d.control.sockets.without(d.inherited).remove()
+		d.first.sockets.without(d.inherited).remove()
+		return err
+	}
+	d.api.Reload = func() (api.Reloaded, error) { return d.reload(ctx.Done()) }
+	d.open(life)
 
-	<-ctx.Done()
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case outcome := <-d.reloads:
+			h := d.handOver(ctx)
+			if outcome <- h; h.released {
+				return d.retire(ctx, h)
+			}
+		}
+	}
 	err = d.shutDown()
 	if broken, ok := errors.AsType[listenError](context.Cause(ctx)); ok {
 		return errors.Join(broken, err)
+	}
+	return err
+}
+
+// begin takes the daemon as far as supervising its workers. After an error they are as it found them.
+func (d *daemon) begin(life context.Context) (err error) {
+	predecessor := d.Service.Predecessor
+	if predecessor != nil {
+		err = d.takeOver(predecessor)
+	} else if err = d.claim(); err == nil { // first, since a second daemon's other troubles follow from this one
+		err = d.prepare()
+	}
+	if err != nil {
+		return err
+	}
+	if err := d.build(); err != nil {
+		return err
+	}
+	if d.start(life); predecessor == nil {
+		return nil
+	}
+	if err = d.responsive(life); err == nil {
+		err = predecessor.AwaitService()
+	}
+	if err != nil {
+		d.launcher.Leave()
 	}
 	return err
 }
@@ -106,16 +150,21 @@ func (d *daemon) prepare() (err error) {
 	}
 	d.options.Tethered = d.Private
 	d.registry = prometheus.NewRegistry()
-	d.front = newFront(d.registry, d.Log, d.fail)
-	if d.control, err = sockets(nil).open(fleet.Address{Network: "unix", Addr: d.Config.ControlSocket}); err != nil {
+	d.front = newFront(gateway.Options{
+		Registry: d.registry, Log: d.Log,
+		Total: func(model string, own fleet.Usage) fleet.Usage { return d.others.Total(model, own) },
+	}, d.Service, d.fail)
+	if d.control.sockets, err = d.inherited.open(fleet.Address{Network: "unix", Addr: d.Config.ControlSocket}); err != nil {
 		return fmt.Errorf("cannot open the control socket %w; choose another `control_socket`", err)
 	}
-	d.first, err = d.front.prepare(d.Config, nil)
+	d.first, err = d.front.prepare(d.Config, d.inherited)
 	return err
 }
 
 // build makes the parts that use the state folder, and adopts the workers that it finds there.
 func (d *daemon) build() (err error) {
+	d.traffic = newTraffic(d.Config, d.front, d.Log)
+	d.options.Shared = d.others.Sending
 	d.health = d.openHealth()
 	if d.launcher, err = launcher.New(d.options, d.traffic); err != nil {
 		return err
@@ -127,7 +176,7 @@ func (d *daemon) build() (err error) {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	d.api = &api.Server{
-		Launcher: d.launcher, Traffic: d.traffic, Health: d.health, Events: d.traffic.Log,
+		Launcher: d.launcher, Traffic: allTraffic{d.traffic, d.others}, Health: d.health, Events: d.traffic.Log,
 		Version: version.Number, PID: os.Getpid(), Endpoints: d.front.endpoints, MetricsHost: d.Config.Metrics.Host,
 	}
 	return nil
@@ -140,63 +189,44 @@ func (d *daemon) start(life context.Context) {
 	go func() { stopped <- d.launcher.Run(supervising) }()
 	d.stopWorkers = func() error { stop(); return <-stopped }
 	d.traffic.feedGates(life)
-
-	d.partsLife, d.endParts = context.WithCancel(life)
 	d.keep(d.health.Run)
 }
 
-// keep runs a part for as long as this daemon is in charge of the workers.
-func (d *daemon) keep(part func(context.Context)) { d.parts.Go(func() { part(d.partsLife) }) }
+// keep has a part run for as long as this daemon is in charge of the workers.
+func (d *daemon) keep(part func(context.Context)) { d.parts = append(d.parts, part) }
 
 func (d *daemon) stopParts() {
 	d.endParts()
-	d.parts.Wait()
+	d.running.Wait()
 }
 
-// open begins to answer clients and operators.
-func (d *daemon) open() *http.Server {
+// responsive returns once the launcher's loop, and every lock on a request's path, has been seen to yield.
+func (d *daemon) responsive(ctx context.Context) error {
+	for _, m := range d.launcher.State().Models {
+		d.traffic.Usage(m.Model.Name)
+	}
+	d.traffic.monitor.Ping()
+	return d.launcher.Responsive(ctx)
+}
+
+// open puts the daemon in charge: it begins to answer clients, operators and systemd.
+func (d *daemon) open(life context.Context) {
 	for _, w := range d.Config.Warnings {
 		d.Log.Warn(w.String())
 	}
 	if os.Getenv("VLLM_API_KEY") != "" {
 		d.Log.Warn("VLLM_API_KEY is not passed to the engines, and does not guard the gateway: `launcherctl key add` does")
 	}
-	d.front.mu.Lock()
-	d.front.commit(d.first)
-	d.front.mu.Unlock()
-	control := d.api.HTTP()
-	for _, l := range d.control {
-		go func() {
-			if err := control.Serve(l); !errors.Is(err, http.ErrServerClosed) {
-				d.fail(cannotListen(l, err))
-			}
-		}()
+	d.settleSockets()
+	d.control.serve(d.api, d.fail)
+
+	var inCharge context.Context
+	inCharge, d.endParts = context.WithCancel(life)
+	d.keep(func(ctx context.Context) { d.Service.ShowStatus(ctx, d.api.Line) })
+	d.keep(func(ctx context.Context) { d.Service.FeedWatchdog(ctx, d.responsive) })
+	for _, part := range d.parts {
+		d.running.Go(func() { part(inCharge) })
 	}
+	d.Service.Ready()
 	d.Log.Info("started", "version", version.Number, "config", d.Config.Path, "models", len(d.Config.Models), "control_socket", d.Config.ControlSocket)
-	return control
-}
-
-// shutDown finishes the requests that have been accepted, and stops every worker.
-func (d *daemon) shutDown() error {
-	d.Log.Info("shutting down")
-	timeUp, cancel := context.WithTimeout(context.Background(), drainLimit)
-	defer cancel()
-	go func() {
-		select {
-		case <-d.Hurry:
-			cancel()
-		case <-timeUp.Done():
-		}
-	}()
-	d.traffic.refuseHopeless(d.launcher.State())
-	d.front.drain(timeUp.Done(), d.traffic.closeGates)
-	d.front.sockets.remove()
-	d.stopParts()
-	return d.stopWorkers()
-}
-
-type listenError struct{ error }
-
-func cannotListen(l net.Listener, err error) error {
-	return listenError{fmt.Errorf("cannot go on listening on %s: %w", l.Addr(), err)}
 }

@@ -11,13 +11,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"launcherd/internal/api"
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
 	"launcherd/internal/gateway"
 	"launcherd/internal/socket"
+	"launcherd/internal/systemd"
 )
 
 const (
@@ -31,12 +30,14 @@ const (
 // A front is the gateway on its listeners.
 type front struct {
 	*gateway.Gateway
-	log  *slog.Logger
-	fail func(error) // for a listener that breaks
+	service *systemd.Manager
+	log     *slog.Logger
+	fail    func(error) // for a listener that breaks
 
 	mu sync.Mutex // guards what follows, and puts changes in order
 	setup
-	doors map[*socket.Shared]*gateway.Door // also of dropped listeners, until their connections end
+	closed bool
+	doors  map[*socket.Shared]*gateway.Door // also of dropped listeners, until their connections end
 }
 
 // A setup is a configuration with all that the gateway needs for it, and could fail to get.
@@ -46,17 +47,17 @@ type setup struct {
 	tls     *tls.Config
 }
 
-func newFront(registry *prometheus.Registry, log *slog.Logger, fail func(error)) *front {
-	return &front{
-		Gateway: gateway.New(gateway.Options{Registry: registry, Log: log}),
-		log:     log, fail: fail, doors: map[*socket.Shared]*gateway.Door{},
-	}
+func newFront(o gateway.Options, service *systemd.Manager, fail func(error)) *front {
+	return &front{Gateway: gateway.New(o), service: service, log: o.Log, fail: fail, doors: map[*socket.Shared]*gateway.Door{}}
 }
 
 // configure takes up the addresses, the certificate, the limit on a body and the keys of c: all of them or none.
 func (f *front) configure(c *config.Config) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.closed {
+		return errors.New("launcherd is shutting down")
+	}
 	next, err := f.prepare(c, f.sockets)
 	if err == nil {
 		f.commit(next)
@@ -83,7 +84,10 @@ func (f *front) prepare(c *config.Config, open sockets) (s setup, err error) {
 
 // commit serves on next. The caller holds the lock.
 func (f *front) commit(next setup) {
-	for name, l := range f.sockets.without(next.sockets) { // first, since the new keys may not suit these
+	dropped := f.sockets.without(next.sockets)
+	dropped.forget(f.service)
+	next.sockets.without(f.sockets).store(f.service, f.log)
+	for name, l := range dropped { // first, since the new keys may not suit these
 		f.drop(l, next.sockets[name] == nil)
 	}
 	f.SetAccess(next.config.Access)
@@ -173,6 +177,16 @@ func (f *front) atEveryDoor(do func(*gateway.Door)) <-chan struct{} {
 		close(done)
 	}()
 	return done
+}
+
+// close gives up the addresses for good, so that new clients are refused.
+func (f *front) close() {
+	<-f.atEveryDoor((*gateway.Door).Retire)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.closed = true
+	f.sockets.forget(f.service)
+	f.sockets.remove()
 }
 
 // drain stops accepting requests and lets the accepted ones end. When time is

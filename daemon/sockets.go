@@ -4,12 +4,15 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net"
+	"os"
 	"slices"
 
 	"launcherd/internal/fleet"
 	"launcherd/internal/socket"
+	"launcherd/internal/systemd"
 )
 
 // sockets are listening sockets, by the names under which one daemon passes them to the next.
@@ -25,6 +28,36 @@ func namesOf(addresses ...fleet.Address) (names []string) {
 		seen[a]++
 	}
 	return names
+}
+
+func inherit(files map[string]*os.File, log *slog.Logger) sockets {
+	s := sockets{}
+	for name, f := range files {
+		if l, err := socket.Inherit(f); err != nil {
+			log.Warn("ignoring an inherited descriptor", "error", err)
+		} else {
+			s[name] = l
+		}
+	}
+	return s
+}
+
+// settleSockets serves on the sockets that have been prepared, and closes the inherited ones that are not among them.
+func (d *daemon) settleSockets() {
+	stale := d.inherited.without(d.control.sockets).without(d.first.sockets)
+	stale.forget(d.Service)
+	for name, l := range stale {
+		if d.control.sockets[name] == nil && d.first.sockets[name] == nil { // or the file is a new socket's
+			l.Unlink()
+		}
+	}
+	stale.close()
+	clear(d.Service.Sockets) // they are no longer the manager's to clear up
+
+	d.control.sockets.store(d.Service, d.Log)
+	d.front.mu.Lock()
+	defer d.front.mu.Unlock()
+	d.front.commit(d.first)
 }
 
 // open returns a socket for each address: the one in s if there is one, or else a new one.
@@ -59,10 +92,36 @@ func (s sockets) without(others sockets) sockets {
 	return rest
 }
 
+func (s sockets) store(m *systemd.Manager, log *slog.Logger) {
+	for name, l := range s {
+		if err := m.Store(name, l); err != nil {
+			log.Warn("cannot give systemd a listener, so a crash would close it", "address", l.Addr(), "error", err)
+		}
+	}
+}
+
+func (s sockets) forget(m *systemd.Manager) {
+	for name := range s {
+		m.Forget(name)
+	}
+}
+
 // remove closes sockets that nobody is to serve on again.
 func (s sockets) remove() {
 	for _, l := range s {
 		l.Unlink()
+	}
+	s.close()
+}
+
+func (s sockets) close() {
+	for _, l := range s {
 		l.Close()
 	}
+}
+
+type listenError struct{ error }
+
+func cannotListen(l net.Listener, err error) error {
+	return listenError{fmt.Errorf("cannot go on listening on %s: %w", l.Addr(), err)}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/exec"
 	"os/signal"
 	"runtime"
 	"syscall"
@@ -18,6 +19,7 @@ import (
 	"launcherd/internal/config"
 	"launcherd/internal/nvmlprobe"
 	"launcherd/internal/paths"
+	"launcherd/internal/systemd"
 	"launcherd/internal/version"
 	"launcherd/launcher"
 )
@@ -37,7 +39,7 @@ func main() {
 	case len(args) == 1 && args[0] == "private":
 		err = runPrivate()
 	default:
-		err = run(args)
+		err = runService(args)
 	}
 	if problems, ok := errors.AsType[config.Problems](err); ok {
 		fmt.Fprintln(os.Stderr, problems)
@@ -60,7 +62,19 @@ func leaveCores() {
 	}
 }
 
-func run(args []string) error {
+// runService is run, with a failure passed on to systemd or to the daemon that is handing over.
+func runService(args []string) error {
+	service, err := systemd.Connect()
+	if err == nil {
+		err = run(args, service)
+	}
+	if err != nil {
+		service.Fail(err)
+	}
+	return err
+}
+
+func run(args []string, service *systemd.Manager) error {
 	flags := pflag.NewFlagSet("launcherd", pflag.ContinueOnError)
 	path := flags.String("config", config.Find(), "the configuration `file`")
 	showVersion := flags.Bool("version", false, "print the version")
@@ -78,16 +92,24 @@ func run(args []string) error {
 		fmt.Println("launcherd", version.Number)
 		return nil
 	}
+	log := systemd.Logger()
+	stop, hurry := onSignals(context.Background(), log)
 	c, err := config.Load(*path)
 	if err != nil {
 		return err
 	}
-	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	if c.Path == "" {
 		log.Warn("there is no configuration, so no model is served", "tried", paths.UserConfig()+" and "+paths.SystemConfig)
 	}
-	stop, hurry := onSignals(context.Background(), log)
-	return daemon.Run(stop, daemon.Options{Config: c, Log: log, Hurry: hurry.Done()})
+	return daemon.Run(stop, daemon.Options{Config: c, Log: log, Hurry: hurry.Done(), Service: service, Program: program()})
+}
+
+// program returns the path that this process was started by, where an upgrade puts its successor.
+func program() string {
+	if path, err := exec.LookPath(os.Args[0]); err == nil {
+		return path
+	}
+	return os.Args[0]
 }
 
 // onSignals returns contexts that end at the first SIGTERM or SIGINT, and at the second.

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"launcherd/internal/events"
@@ -48,6 +49,9 @@ type Server struct {
 	PID         int
 	Endpoints   func() []string
 	MetricsHost string
+	Reload      func() (Reloaded, error)
+
+	retired atomic.Bool
 }
 
 // A Target is a model, or one of its workers.
@@ -81,9 +85,10 @@ func (s *Server) HTTP() *http.Server {
 	route(mux, "POST /v1/restart", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Restart(t.Model, t.Replica) })
 	route(mux, "GET /v1/outdated", operators, func(peer, none) (bool, error) { return s.Traffic.Outdated(), nil })
 	route(mux, "POST /v1/keys/reload", operators, func(peer, none) (none, error) { return none{}, s.Traffic.ReloadKeys() })
+	route(mux, "POST "+reloadPath, operators, func(peer, none) (Reloaded, error) { return s.Reload() })
 	s.routeHealth(mux)
 	return &http.Server{
-		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: maxRequest,
+		Handler: inTurn(mux, &s.retired), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: maxRequest,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			return context.WithValue(ctx, peerKey{}, identify(c))
 		},

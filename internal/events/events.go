@@ -41,6 +41,7 @@ type Log struct {
 
 	mu      sync.Mutex
 	entries []Entry
+	closed  bool
 }
 
 // Open returns the log that is stored at path. Each new event also goes to logger.
@@ -61,12 +62,15 @@ func (l *Log) Record(e fleet.Event) {
 	l.print(e)
 
 	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return
+	}
 	entry := Entry{1, e}
 	if n := len(l.entries); n > 0 {
 		entry.Seq = l.entries[n-1].Seq + 1
 	}
 	l.entries = trim(append(l.entries, entry))
-	l.mu.Unlock()
 	select {
 	case l.dirty <- struct{}{}:
 	default:
@@ -88,6 +92,12 @@ func (l *Log) print(e fleet.Event) {
 	level, attrs := slog.LevelInfo, []any{"event", e.Kind}
 	if e.Trouble {
 		level = slog.LevelWarn
+	}
+	if e.Model != "" {
+		attrs = append(attrs, "model", e.Model)
+	}
+	if e.Worker != "" {
+		attrs = append(attrs, "worker", e.Worker, "attempt", e.Attempt)
 	}
 	if e.Line != "" {
 		attrs = append(attrs, "engine", e.Line)
@@ -118,8 +128,13 @@ func (l *Log) save() {
 	}
 }
 
-// Close returns once every event is on disk. Nothing may be recorded afterwards.
+// Close returns once every event is on disk. Later ones go only to the logger.
 func (l *Log) Close() {
-	close(l.dirty)
+	l.mu.Lock()
+	if !l.closed {
+		l.closed = true
+		close(l.dirty)
+	}
+	l.mu.Unlock()
 	<-l.saved
 }

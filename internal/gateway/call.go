@@ -135,7 +135,7 @@ func (c *call) forward() error {
 // may be what killed the worker that had it, so it is risked on one more and no further.
 func (c *call) move(failure error) error {
 	worker := c.worker.Attempt
-	c.log.Warn("worker failed a request", "request", c.request.ID, "worker", worker.Worker, "attempt", worker.Number, "answered", c.answered, "error", failure)
+	c.log.Warn("worker failed a request", "request", c.request.ID, "model", worker.Worker.Model, "worker", worker.Worker, "attempt", worker.Number, "answered", c.answered, "error", failure)
 
 	outcome := admission.Broken
 	if errors.Is(failure, upstream.ErrUnreachable) {

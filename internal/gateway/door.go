@@ -106,9 +106,9 @@ func (d *Door) passOn(w http.ResponseWriter, r *http.Request) {
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, _ error) {
-			c := &call{Gateway: d.gateway, client: newClient(w, r), r: r}
+			c := &call{Gateway: d.gateway, client: newClient(w, r), r: r, route: unknownRoute}
 			c.fail(problemf(http.StatusServiceUnavailable, "address_closed",
-				"launcherd no longer serves on this address; `launcherctl status` lists those that it does").with("Connection", "close").retryAfter(time.Second))
+				"launcherd has been stopped or no longer serves on this address; connect anew").with("Connection", "close").retryAfter(time.Second))
 		},
 	}
 	proxy.ServeHTTP(w, r)

@@ -32,6 +32,9 @@ type Options struct {
 	Registry *prometheus.Registry // takes the request metrics, and is served whole at /metrics
 	Log      *slog.Logger
 
+	// Total turns a gate's usage into what the gauges show, where other processes have requests for its model too.
+	Total func(model string, own fleet.Usage) fleet.Usage
+
 	// Dial connects to a worker.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 }
@@ -73,6 +76,9 @@ func New(o Options) *Gateway {
 	if o.Dial == nil {
 		o.Dial = new(net.Dialer).DialContext
 	}
+	if o.Total == nil {
+		o.Total = func(_ string, own fleet.Usage) fleet.Usage { return own }
+	}
 	g := &Gateway{
 		upstream: &upstream.Pool{Dial: o.Dial},
 		metrics:  newMetrics(registry),
@@ -82,7 +88,7 @@ func New(o Options) *Gateway {
 	g.intake.Store(newIntake(o))
 	g.catalog.Store(newCatalog(nil, g.metrics))
 	g.access.Store(new(access))
-	registry.MustRegister(gateCollector{&g.catalog}, keyCollector{g})
+	registry.MustRegister(gateCollector{&g.catalog, o.Total}, keyCollector{g})
 	return g
 }
 

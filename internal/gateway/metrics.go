@@ -125,7 +125,10 @@ func (k keyCollector) Collect(out chan<- prometheus.Metric) {
 }
 
 // A gateCollector reads each gate when it is scraped, so its gauges cannot drift.
-type gateCollector struct{ catalog *atomic.Pointer[catalog] }
+type gateCollector struct {
+	catalog *atomic.Pointer[catalog]
+	total   func(model string, own fleet.Usage) fleet.Usage
+}
 
 var (
 	windowGauge     = gauge("launcherd_window", "Requests that may be in flight at once.")
@@ -147,7 +150,7 @@ func (gateCollector) Describe(descs chan<- *prometheus.Desc) {
 
 func (g gateCollector) Collect(out chan<- prometheus.Metric) {
 	for _, m := range g.catalog.Load().models {
-		usage, fresh := m.Gate.Usage(), 0.0
+		usage, fresh := g.total(m.Spec.Name, m.Gate.Usage()), 0.0
 		if usage.Signal == fleet.SignalFresh {
 			fresh = 1
 		}

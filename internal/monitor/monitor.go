@@ -88,6 +88,9 @@ func (m *Monitor) Watch(s fleet.State) {
 // Close closes every port and connection.
 func (m *Monitor) Close() { m.Watch(fleet.State{}) }
 
+// Ping returns unless the monitor is stuck.
+func (m *Monitor) Ping() { m.enginesOf("") }
+
 // Feed gives a model's gate its rounds of samples until ctx ends.
 func (m *Monitor) Feed(ctx context.Context, model string, gate Gate) {
 	var last time.Time

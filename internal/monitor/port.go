@@ -80,3 +80,13 @@ func (m *Monitor) servePage(w http.ResponseWriter, r *http.Request, id fleet.Wor
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	_, _ = w.Write(page)
 }
+
+// ClosePorts frees the ports for another daemon. The engines are still followed.
+func (m *Monitor) ClosePorts() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range m.ports {
+		p.server.Close()
+	}
+	clear(m.ports)
+}

@@ -19,6 +19,16 @@ type envelope[T any] struct {
 	Data    T   `json:"data"`
 }
 
+// A VersionError is a file that another release has written in a format that this one cannot read.
+type VersionError struct {
+	path      string
+	has, want int
+}
+
+func (e VersionError) Error() string {
+	return fmt.Sprintf("%s has format version %d, and this release reads version %d", e.path, e.has, e.want)
+}
+
 // Write replaces the file at path.
 func Write[T any](path string, version int, data T) error {
 	text, err := json.MarshalIndent(envelope[T]{version, data}, "", "  ")
@@ -38,7 +48,7 @@ func Read[T any](path string, version int) (T, error) {
 	var file envelope[json.RawMessage]
 	if err = json.Unmarshal(text, &file); err == nil {
 		if file.Version != version {
-			return data, fmt.Errorf("%s has format version %d, and this release reads version %d", path, file.Version, version)
+			return data, VersionError{path, file.Version, version}
 		}
 		err = json.Unmarshal(file.Data, &data)
 	}

@@ -1,0 +1,463 @@
+package e2e
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"launcherd/internal/api"
+	"launcherd/internal/fleet"
+	"launcherd/internal/socket"
+)
+
+const twoOfOne = "[models.m]\nmodel = 'org/m'\nreplicas = 2\n"
+
+// streamThroughout keeps clients streaming on every endpoint, with and without
+// keep-alive. Each must get every answer whole. more waits for another round.
+func (n *node) streamThroughout(model string) (more, stop func()) {
+	var clients sync.WaitGroup
+	var done atomic.Bool
+	var whole atomic.Int64
+	body := fmt.Sprintf(`{"model":%q,"prompt":"hello","max_tokens":3,"stream":true}`, model)
+	for _, endpoint := range n.status().Endpoints {
+		for _, keepAlive := range []bool{true, false} {
+			client := api.GatewayClient(endpoint)
+			client.Transport.(*http.Transport).DisableKeepAlives = !keepAlive
+			clients.Go(func() {
+				defer client.CloseIdleConnections()
+				for !done.Load() {
+					// With a body that cannot be read twice, the client hides no failure by a retry.
+					r := received(client.Post(api.BaseURL(endpoint)+"/v1/completions", "application/json", io.MultiReader(strings.NewReader(body))))
+					if r.err != nil || !strings.HasSuffix(r.body, "data: [DONE]\n\n") {
+						n.t.Errorf("a request to %s was lost: %d %.300s %v", endpoint, r.status, r.body, r.err)
+						return
+					}
+					whole.Add(1)
+				}
+			})
+		}
+	}
+	more = func() {
+		before := whole.Load()
+		n.await("more streams have ended", func() bool { return whole.Load() >= before+4 || n.t.Failed() })
+	}
+	stop = sync.OnceFunc(func() { done.Store(true); clients.Wait() })
+	n.t.Cleanup(stop)
+	return more, stop
+}
+
+func received(resp *http.Response, err error) reply {
+	if err != nil {
+		return reply{err: err}
+	}
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	if resp.Close {
+		resp.Header.Set("Connection", "close")
+	}
+	return reply{resp.StatusCode, resp.Header, string(text), err}
+}
+
+// oneConnection returns a client that has a single connection, and never makes another.
+func oneConnection(t testing.TB, endpoint string) (post func(body string) reply) {
+	t.Helper()
+	conn, err := socket.Dial(t.Context(), api.Address(endpoint))
+	must(t, err)
+	t.Cleanup(func() { conn.Close() })
+	replies := bufio.NewReader(conn)
+	return func(body string) reply {
+		fmt.Fprintf(conn, "POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+		return received(http.ReadResponse(replies, nil))
+	}
+}
+
+// identities returns what a reload must not change about a model's workers.
+func (n *node) identities(model string) (all []string) {
+	for _, w := range n.model(model).Workers {
+		all = append(all, fmt.Sprint(w.ID, w.State, w.PID, w.MetricsURL))
+	}
+	return all
+}
+
+func (m *manager) reloadFails(because ...string) {
+	m.t.Helper()
+	o := m.run("--socket", m.path("state/control.sock"), "reload")
+	equal(m.t, "exit status", o.code, 1)
+	contains(m.t, o.stderr, because...)
+	m.awaitUnit("the service is ready again", func(u unit) bool { return u.state == "ready" })
+}
+
+func refuses(endpoint string) bool {
+	conn, err := socket.Dial(context.Background(), api.Address(endpoint))
+	if err == nil {
+		conn.Close()
+	}
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, os.ErrNotExist)
+}
+
+func TestTwentyReloadsUnderLoadLoseNoRequestAndKeepTheWorkers(t *testing.T) {
+	t.Parallel()
+	m := service(t, twoOfOne)
+	workers, endpoints := m.identities("m"), m.status().Endpoints
+	more, stop := m.streamThroughout("m")
+	var held []reply
+	var holding sync.WaitGroup
+	var mu sync.Mutex
+	for i := range 20 {
+		if i%5 == 0 { // so that several old daemons are there at once
+			cue := fmt.Sprintf("held-%d [[sim:hold:%s]]", i, m.path("release"))
+			holding.Go(func() {
+				r := fetch(endpoints[0], "/v1/completions", completion("m", cue))
+				mu.Lock()
+				defer mu.Unlock()
+				held = append(held, r)
+			})
+			m.await("the request has reached an engine", func() bool {
+				files, _ := filepath.Glob(m.path("engines/*.requests"))
+				return slices.ContainsFunc(files, func(f string) bool {
+					return strings.Contains(m.read("engines/"+filepath.Base(f)), fmt.Sprintf("held-%d ", i))
+				})
+			})
+		}
+		reloaded := decode[api.Reloaded](t, m.ctl("reload", "--json"))
+		equal(t, "the daemon that answers next", m.status().PID, reloaded.PID)
+	}
+	more()
+	stop()
+	equal(t, "workers", m.identities("m"), workers)
+	equal(t, "endpoints", m.status().Endpoints, endpoints)
+	answered(t, scrape(m.worker("m/0").MetricsURL), http.StatusOK)
+
+	m.write("release", "")
+	holding.Wait()
+	for _, r := range held {
+		answered(t, r, http.StatusOK)
+	}
+	u := m.awaitUnit("only the last daemon is left", func(u unit) bool { return len(u.daemons) == 21 && !slices.ContainsFunc(u.daemons[:20], alive) })
+	equal(t, "restarts", u.restarts, 0)
+	equal(t, "stored listeners", u.stored, 3)
+	left, _ := filepath.Glob(m.path("state/draining.*.json"))
+	equal(t, "reports left", left, nil)
+}
+
+func TestAnIdleConnectionOutlivesAReloadAndTheWorkersThatItKnew(t *testing.T) {
+	t.Parallel()
+	m := service(t, "[models.m]\nmodel = 'org/m'\n")
+	var connections []func(string) reply
+	for _, endpoint := range m.status().Endpoints {
+		post := oneConnection(t, endpoint)
+		answered(t, post(completion("m", "before")), http.StatusOK)
+		connections = append(connections, post)
+	}
+	m.ctl("reload")
+	m.ctl("restart", "m")
+	for _, post := range connections {
+		r := post(completion("m", "after"))
+		answered(t, r, http.StatusOK)
+		equal(t, "Connection", r.header.Get("Connection"), "close")
+	}
+	m.awaitUnit("the old daemon has ended", func(u unit) bool { return !alive(u.daemons[0]) })
+}
+
+func TestAChangeRightAfterAReloadWaitsForTheOldDaemonsRequests(t *testing.T) {
+	t.Parallel()
+	m := service(t, "[models.m]\nmodel = 'org/m'\n")
+	release := m.hold("m")
+	m.ctl("reload")
+	must(t, m.client().Change(t.Context(), "stop", api.Target{Model: "m"}))
+	m.awaitWorker("m/0", in(fleet.Draining))
+	answered(t, m.complete("m", "too late"), http.StatusServiceUnavailable)
+	equal(t, "state", m.worker("m/0").State, fleet.Draining)
+	answered(t, release(), http.StatusOK)
+	m.await("the model has stopped", func() bool { return m.model("m").State == "stopped" })
+}
+
+func TestCommandsThatCrossReloadsAreAllCarriedOut(t *testing.T) {
+	t.Parallel()
+	m := service(t, "[models.m]\nmodel = 'org/m'\n")
+	var reloads sync.WaitGroup
+	var left atomic.Int64
+	for range 4 {
+		left.Add(1)
+		reloads.Go(func() {
+			defer left.Add(-1)
+			if _, err := m.client().Reload(t.Context()); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	defer reloads.Wait()
+	for client := m.client(); left.Load() > 0; {
+		must(t, client.Change(t.Context(), "start", api.Target{Model: "m"}))
+	}
+	m.awaitUnit("there have been five daemons", func(u unit) bool { return len(u.daemons) == 5 })
+}
+
+func TestG2GaugesStayExactAcrossAReload(t *testing.T) {
+	t.Parallel()
+	m := service(t, "[models.m]\nmodel = 'org/m'\nadmission.max_concurrency = 3\n")
+	endpoint, replies := m.endpoint(), make(chan reply, 6)
+	send := func(release string) {
+		go func() {
+			replies <- fetch(endpoint, "/v1/completions", completion("m", "[[sim:hold:"+m.path(release)+"]]"))
+		}()
+	}
+	shows := func(inFlight, queued int) bool {
+		model, page := m.model("m"), fetch(endpoint, "/metrics", "").body
+		return model.InFlight == inFlight && model.Workers[0].InFlight == inFlight && model.Queued == queued &&
+			strings.Contains(page, fmt.Sprintf("launcherd_in_flight{model=\"m\"} %d\n", inFlight)) &&
+			strings.Contains(page, fmt.Sprintf("launcherd_queue_requests{model=\"m\"} %d\n", queued))
+	}
+	for range 5 {
+		send("first")
+	}
+	m.await("three are in flight and two wait", func() bool { return shows(3, 2) })
+	m.ctl("reload")
+	equal(t, "the gauges show the old daemon's requests at once", shows(3, 2), true)
+	send("second")
+	m.await("the new daemon's request counts too", func() bool { return shows(4, 2) })
+	m.ctl("reload")
+	equal(t, "the gauges show both old daemons' requests", shows(4, 2), true)
+
+	m.write("first", "")
+	m.await("one is left", func() bool { return shows(1, 0) })
+	m.write("second", "")
+	m.await("none is left", func() bool { return shows(0, 0) })
+	for range 6 {
+		answered(t, <-replies, http.StatusOK)
+	}
+}
+
+func TestD7ASuccessorThatCannotStartLeavesTheOldDaemonServing(t *testing.T) {
+	t.Parallel()
+	m := service(t, twoOfOne)
+	workers, pid := m.identities("m"), m.status().PID
+	more, _ := m.streamThroughout("m")
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer taken.Close()
+
+	m.configure(twoOfOne + "replcas = 3\nmax_body = '1MiB'\n")
+	m.reloadFails("old one goes on serving", "test.toml:4", "replicas", "test.toml:5", "gateway")
+	m.configure(twoOfOne)
+
+	main := m.read("launcherd.toml")
+	m.write("launcherd.toml", strings.Replace(main, `"127.0.0.1:0"`, fmt.Sprintf(`"unix:new.sock", "%s"`, taken.Addr()), 1))
+	m.reloadFails("cannot serve on " + taken.Addr().String())
+	_, err = os.Stat(m.path("new.sock"))
+	equal(t, "the socket that it had opened is gone", errors.Is(err, os.ErrNotExist), true)
+	m.write("launcherd.toml", strings.Replace(main, `"state"`, `"elsewhere"`, 1))
+	m.reloadFails("`state_dir` has changed")
+	m.write("launcherd.toml", main)
+
+	const record = "state/workers/m.0/1/spec.json"
+	spec := m.read(record)
+	m.write(record, `{"version": 99, "data": {}}`)
+	m.reloadFails("format version 99")
+	m.write(record, spec)
+
+	m.install("exit 3")
+	m.reloadFails("ended without a reason")
+	m.install(fmt.Sprintf(`LAUNCHERD_HANDOVER='{"version":99}' exec %s "$@"`, program("launcherd")))
+	m.reloadFails("offered version 99")
+	must(t, os.Remove(m.path("launcherd")))
+	m.reloadFails("cannot run", "no such file")
+
+	more()
+	equal(t, "daemon", m.status().PID, pid)
+	equal(t, "workers", m.identities("m"), workers)
+	equal(t, "failures in the events", len(m.events("reload-failed")), 7)
+	m.install("")
+	m.ctl("reload")
+	more()
+}
+
+func TestASuccessorThatFailsAsItTakesOverIsReplacedByTheOldProgram(t *testing.T) {
+	t.Parallel()
+	m := service(t, twoOfOne)
+	workers := m.identities("m")
+	more, _ := m.streamThroughout("m")
+	m.install(`echo prepared >&3; read released <&3; printf 'failed\nno room' >&3`)
+	m.reloadFails("failed as it took over", "goes on serving", "no room")
+	more()
+	equal(t, "workers", m.identities("m"), workers)
+
+	m.reloadFails("no room") // the rescuer knows where the program on disk is
+	m.install("")
+	m.ctl("reload")
+	more()
+	equal(t, "restarts", m.show().restarts, 0)
+}
+
+func TestWhenNoSuccessorCanTakeOverTheServiceIsRestartedWithItsWorkers(t *testing.T) {
+	t.Parallel()
+	m := service(t, twoOfOne)
+	workers := m.identities("m")
+	m.install(fmt.Sprintf(`echo prepared >&3; read released <&3; echo damaged > %s; ln -sf %s "$0"`, m.path("state/stopped.json"), program("launcherd")))
+	o := m.run("reload")
+	contains(t, o.stderr, "cannot start again either", "stopped.json")
+	must(t, os.Remove(m.path("state/stopped.json")))
+	m.awaitUnit("the service has been restarted", func(u unit) bool { return u.restarts > 0 && u.state == "ready" })
+	equal(t, "workers", m.identities("m"), workers)
+}
+
+func TestAReloadTakesUpOtherAddresses(t *testing.T) {
+	t.Parallel()
+	m := service(t, "[models.m]\nmodel = 'org/m'\n")
+	before, release := m.status().Endpoints, m.hold("m")
+	idle := oneConnection(t, before[1])
+	answered(t, idle(completion("m", "hello")), http.StatusOK)
+	// The same port by another name, which cannot be bound beside the old one without more ado.
+	m.write("launcherd.toml", strings.NewReplacer("127.0.0.1:0", api.Address(before[0]).Addr, "gateway.sock", "other.sock").Replace(m.read("launcherd.toml")))
+	m.ctl("reload")
+
+	after := m.status().Endpoints
+	equal(t, "endpoints", after, []string{before[0], "unix:" + m.path("other.sock")})
+	equal(t, "the dropped address refuses", refuses(before[1]), true)
+	m.awaitUnit("the store has the new listeners only", func(u unit) bool { return u.stored == 3 && u.status != "" })
+	answered(t, fetch(after[1], "/v1/completions", completion("m", "hello")), http.StatusOK)
+	r := idle(completion("m", "hello"))
+	answered(t, r, http.StatusServiceUnavailable)
+	contains(t, r.body, "no longer serves on this address")
+	answered(t, release(), http.StatusOK)
+}
+
+func TestAKilledDaemonRefusesNoConnection(t *testing.T) {
+	t.Parallel()
+	m := service(t, twoOfOne)
+	workers, endpoints := m.identities("m"), m.status().Endpoints
+	m.ctl("reload") // so that the store has been through a hand-over
+	m.install(fmt.Sprintf(`until [ -e %s ]; do sleep 0.02; done; exec %s "$@"`, m.path("go"), program("launcherd")))
+	m.kill(syscall.SIGKILL)
+	m.awaitUnit("no daemon runs", func(u unit) bool { return u.restarts == 1 })
+	waiting := []func(string) reply{oneConnection(t, endpoints[0]), oneConnection(t, endpoints[1])}
+	m.write("go", "")
+	for _, post := range waiting {
+		answered(t, post(completion("m", "hello")), http.StatusOK)
+	}
+	equal(t, "workers", m.identities("m"), workers)
+
+	// A stored listener is given up if it is no longer configured, and opened anew if its file is gone.
+	m.write("launcherd.toml", strings.Replace(m.read("launcherd.toml"), `"127.0.0.1:0", `, "", 1))
+	must(t, os.Remove(m.path("gateway.sock")))
+	m.crash()
+	equal(t, "stored listeners", m.show().stored, 2)
+	answered(t, fetch(endpoints[1], "/v1/completions", completion("m", "hello")), http.StatusOK)
+}
+
+func TestADaemonThatCannotStartLetsNobodyWaitOnItsListeners(t *testing.T) {
+	t.Parallel()
+	m := service(t, "")
+	m.write("state/stopped.json", "damaged")
+	m.kill(syscall.SIGKILL)
+	m.awaitUnit("it has said why, and closed them", func(u unit) bool { return u.stored == 0 && strings.Contains(u.status, "stopped.json is damaged") })
+	must(t, os.Remove(m.path("state/stopped.json")))
+	m.awaitUnit("it has started", func(u unit) bool { return u.state == "ready" && u.status == "no model is configured" })
+}
+
+func TestAStopEndsTheDaemonsThatStillDrain(t *testing.T) {
+	t.Parallel()
+	m := service(t, "[models.m]\nmodel = 'org/m'\n")
+	endpoints, release := m.status().Endpoints, m.hold("m")
+	answered(t, oneConnection(t, endpoints[0])(completion("m", "and then idle")), http.StatusOK)
+	m.ctl("reload")
+	m.ctl("reload")
+	m.beginStop()
+	m.awaitUnit("it is stopping", func(u unit) bool { return u.state == "stopping" && u.stored == 1 })
+	m.await("new clients are refused", func() bool { return refuses(endpoints[1]) })
+	answered(t, release(), http.StatusOK)
+
+	u := m.awaitUnit("the main process has ended", func(u unit) bool { return u.main == 0 })
+	equal(t, "exit status", u.exit, 0)
+	equal(t, "stored listeners", u.stored, 0)
+	equal(t, "workers left", m.processes(), nil)
+	m.stop()
+}
+
+func TestAHurriedStopKillsAnOldDaemonThatIsFrozen(t *testing.T) {
+	t.Parallel()
+	m := service(t, "[models.m]\nmodel = 'org/m'\n")
+	release := m.hold("m")
+	must(t, syscall.Kill(decode[api.Reloaded](t, m.ctl("reload", "--json")).PreviousPID, syscall.SIGSTOP))
+	m.beginStop()
+	m.awaitUnit("it is stopping", func(u unit) bool { return u.state == "stopping" })
+	m.kill(syscall.SIGTERM)
+	m.stop()
+	equal(t, "the request was cut off", release().err != nil, true)
+}
+
+func TestAStopThatCrossesAHandOverStopsTheService(t *testing.T) {
+	t.Parallel()
+	for name, script := range map[string]string{
+		"as the successor prepares": `echo $$ > DIR/successor; exec sleep 600`,
+		"as it takes over": `echo prepared >&3; read released <&3; echo $$ > DIR/successor
+			until [ -e DIR/go ]; do sleep 0.02; done`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m := service(t, "[models.m]\nmodel = 'org/m'\n")
+			m.install(strings.ReplaceAll(script, "DIR", m.dir))
+			reloaded := make(chan error, 1)
+			go func() { _, err := m.client().Reload(context.Background()); reloaded <- err }()
+			m.awaitUnit("there is a successor", func(unit) bool { return strings.HasSuffix(m.read("successor"), "\n") })
+			m.beginStop()
+			m.write("go", "")
+			m.stop()
+			equal(t, "the reload failed", <-reloaded != nil, true)
+			successor, _ := strconv.Atoi(strings.TrimSpace(m.read("successor")))
+			equal(t, "the successor lives", alive(successor), false)
+			equal(t, "workers left", m.processes(), nil)
+		})
+	}
+}
+
+func TestTheWatchdogIsFedOnlyWhileTheLauncherAnswers(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, twoOfOne)
+	must(t, syscall.Mkfifo(n.path("daemon.log"), 0o644))
+	log, err := os.OpenFile(n.path("daemon.log"), os.O_RDWR, 0)
+	must(t, err)
+	t.Cleanup(func() { log.Close(); os.Remove(log.Name()) })
+	m := n.manage(time.Second)
+	m.awaitUnit("the status follows the models", func(u unit) bool { return u.status == "1 ready: m" && u.pings > 1 })
+	kept, doomed := m.worker("m/0").PID, m.worker("m/1").PID
+
+	// With its log blocked, the loop gets stuck on its next event, while the process goes on answering.
+	raw, err := log.SyscallConn()
+	must(t, err)
+	must(t, raw.Write(func(fd uintptr) bool {
+		for full := error(nil); full == nil; {
+			_, full = syscall.Write(int(fd), []byte("\n"))
+		}
+		return true
+	}))
+	before := m.show().starved
+	must(t, syscall.Kill(doomed, syscall.SIGKILL))
+	m.awaitUnit("the watchdog has struck", func(u unit) bool { return u.starved > before })
+	go io.Copy(io.Discard, log) //nolint:errcheck // it ends when the log is closed
+
+	m.awaitUnit("the next daemon has both workers", func(u unit) bool { return u.restarts > 0 && u.state == "ready" && u.status == "1 ready: m" })
+	equal(t, "the worker that was well lives", alive(kept), true)
+}
+
+func TestAReloadWithoutAServiceManagerPointsToApply(t *testing.T) {
+	t.Parallel()
+	n := serve(t, "")
+	o := n.run("reload")
+	equal(t, "exit status", o.code, 1)
+	contains(t, o.stderr, "not a systemd service", "launcherctl apply")
+}
