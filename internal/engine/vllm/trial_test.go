@@ -16,7 +16,7 @@ func TestATrialIsJudgedByWhatTheParserSays(t *testing.T) {
 		parsed    bool
 	}{
 		{unknown + TrialFlag + "\n", 2, "", true},
-		{unknown + "--max-modle-len 5 " + TrialFlag + "\n", 2, "no flag --max-modle-len", true},
+		{unknown + "--max-len 5 " + TrialFlag + "\n", 2, "no flag --max-len", true},
 		{"vllm serve: error: argument --compilation-config/-cc: 1 validation error\nnope\n  Unexpected keyword\n", 2, "nope Unexpected keyword", true},
 		{"Traceback:\n  File \"a.py\", line 1, in parse_args\nValueError: no such file\n", 1, "no such file", true},
 		{"ModuleNotFoundError: No module named 'torch'\n", 1, "package is missing", false},

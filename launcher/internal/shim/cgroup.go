@@ -51,8 +51,9 @@ func findDelegated(listing []byte, mounts ...string) cgroup {
 	return ""
 }
 
-// of returns the cgroup of a record, whose name any later daemon can work out.
-func (parent cgroup) of(r record.Record) cgroup {
+// cgroupOf returns the cgroup of a record, whose name any later daemon can work out.
+func cgroupOf(r record.Record) cgroup {
+	parent := delegated()
 	if parent == "" {
 		return ""
 	}

@@ -56,7 +56,7 @@ func Spawn(launcherd string, r record.Record, env fleet.Env, tethered bool) erro
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	delegated().of(r).admit(cmd.Process.Pid) // it starts nothing before it has its orders
+	cgroupOf(r).admit(cmd.Process.Pid) // it starts nothing before it has its orders
 	o := orders{Tethered: tethered}
 	for name, value := range env {
 		o.Env = append(o.Env, name+"="+value.Text)
@@ -106,7 +106,7 @@ func Wait(r record.Record) (exit fleet.Exit, ok bool) {
 	for r.Wait() != nil {
 		time.Sleep(time.Second) // out of descriptors, say: that does not mean that it has ended
 	}
-	delegated().of(r).end()
+	cgroupOf(r).end()
 	exit, err := r.Exit()
 	if err == nil {
 		return exit, true
