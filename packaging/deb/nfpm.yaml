@@ -13,8 +13,8 @@ description: |-
 
   vLLM is installed separately, for example by "launcherctl runtime install".
 depends: ["libc6 (>= ${GLIBC})", passwd]
-# What `launcherctl runtime install` and vLLM's own compilers need.
-recommends: [ca-certificates, gcc, libc6-dev, python3-dev, python3-venv]
+# What `launcherctl runtime install` and vLLM's own compilers need, and the mends that `apply` prints.
+recommends: [acl, ca-certificates, gcc, libc6-dev, python3-dev, python3-venv]
 contents:
   - {src: usr, dst: /usr, type: tree}
   - {src: packaging/systemd/*.service, dst: /lib/systemd/system/, file_info: {mode: 0644}}
