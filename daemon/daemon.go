@@ -24,6 +24,7 @@ import (
 	"launcherd/internal/node"
 	"launcherd/internal/overlap"
 	"launcherd/internal/pluginhost"
+	"launcherd/internal/slurm"
 	"launcherd/internal/systemd"
 	"launcherd/internal/version"
 	"launcherd/launcher"
@@ -69,6 +70,7 @@ type daemon struct {
 	// From build.
 	traffic  *traffic
 	health   *health.Keeper
+	leases   *slurm.Ledger
 	launcher *launcher.Launcher
 	api      *api.Server
 
@@ -166,6 +168,7 @@ func (d *daemon) build() (err error) {
 	d.traffic = newTraffic(d.Config, d.front, d.Log)
 	d.options.Shared = d.others.Sending
 	d.health = d.openHealth()
+	d.leases = d.openLeases()
 	if d.launcher, err = launcher.New(d.options, d.traffic); err != nil {
 		return err
 	}
@@ -176,7 +179,7 @@ func (d *daemon) build() (err error) {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	d.api = &api.Server{
-		Launcher: d.launcher, Traffic: allTraffic{d.traffic, d.others}, Health: d.health, Events: d.traffic.Log,
+		Launcher: d.launcher, Traffic: allTraffic{d.traffic, d.others}, Health: d.health, Leases: d.leases, Events: d.traffic.Log,
 		Version: version.Number, PID: os.Getpid(), Endpoints: d.front.endpoints, MetricsHost: d.Config.Metrics.Host,
 	}
 	return nil
@@ -190,6 +193,7 @@ func (d *daemon) start(life context.Context) {
 	d.stopWorkers = func() error { stop(); return <-stopped }
 	d.traffic.feedGates(life)
 	d.keep(d.health.Run)
+	d.keep(d.leases.Run)
 }
 
 // keep has a part run for as long as this daemon is in charge of the workers.

@@ -1,9 +1,6 @@
 package daemon
 
-import (
-	"launcherd/internal/health"
-	"launcherd/internal/node"
-)
+import "launcherd/internal/health"
 
 // openHealth puts a keeper between the launcher, which is yet to be made, and the GPUs.
 func (d *daemon) openHealth() *health.Keeper {
@@ -11,6 +8,6 @@ func (d *daemon) openHealth() *health.Keeper {
 		StateDir: d.Config.StateDir, Watcher: []string{self, "watch"}, Probe: d.options.Inventory,
 		Record: d.traffic.Record, Refresh: func() { d.launcher.Refresh() },
 	})
-	d.options.Inventory, d.options.Hold = keeper.Probe, node.Holds(d.Config, keeper.Hold)
+	d.options.Inventory, d.options.Hold = keeper.Probe, keeper.Hold
 	return keeper
 }

@@ -44,6 +44,7 @@ type Server struct {
 	Launcher    Launcher
 	Traffic     Traffic
 	Health      *health.Keeper
+	Leases      Leases
 	Events      *events.Log
 	Version     string
 	PID         int
@@ -87,6 +88,7 @@ func (s *Server) HTTP() *http.Server {
 	route(mux, "POST /v1/keys/reload", operators, func(peer, none) (none, error) { return none{}, s.Traffic.ReloadKeys() })
 	route(mux, "POST "+reloadPath, operators, func(peer, none) (Reloaded, error) { return s.Reload() })
 	s.routeHealth(mux)
+	route(mux, "POST /v1/leases", operators, s.heedLeases)
 	return &http.Server{
 		Handler: inTurn(mux, &s.retired), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: maxRequest,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {

@@ -9,6 +9,6 @@ func (a *app) slurmCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(a.taskPrologCommand(), tidyCommand())
+	cmd.AddCommand(a.prologCommand(), a.epilogCommand(), a.taskPrologCommand(), a.healthcheckCommand(), tidyCommand())
 	return cmd
 }

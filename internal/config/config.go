@@ -75,16 +75,22 @@ func Find() string {
 // Socket returns a configuration's control socket whatever else is wrong with
 // it, so that a bad edit does not cut the operator off from a running daemon.
 func Socket(path string) (string, error) {
+	_, socket, err := Places(path)
+	return socket, err
+}
+
+// Places is Socket, with the state folder too.
+func Places(path string) (stateDir, socket string, err error) {
 	n, err := newNode(path)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	files, _ := filesOf(n.Path) // without conf.d, the main file still counts
 	for _, file := range files {
 		text, err := readText(file)
 		// Anyone may ask the service for its status, also one who may not read its files.
 		if err != nil && file == n.Path && file != paths.SystemConfig {
-			return "", Problems{unreadable(file, err)}
+			return "", "", Problems{unreadable(file, err)}
 		}
 		for _, v := range salvage(file, text, n.report).entries() {
 			if key := v.leaf(); key == "state_dir" || key == "control_socket" {
@@ -93,7 +99,7 @@ func Socket(path string) (string, error) {
 		}
 	}
 	n.placeSocket()
-	return n.ControlSocket, n.report.err()
+	return n.StateDir, n.ControlSocket, n.report.err()
 }
 
 // Locate returns a Problem at a model's table, for a fault that is found after loading.

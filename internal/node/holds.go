@@ -3,19 +3,11 @@ package node
 import (
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
+	"launcherd/internal/slurm"
 )
 
-// A Layer returns a copy of an inventory with some holds added.
-type Layer = func(fleet.Inventory) fleet.Inventory
-
-// Holds returns all that keeps workers off the node's devices, beyond what the
-// probe finds. The cordons and quarantines in gpus are a daemon's own, or the stored ones.
-func Holds(_ *config.Config, gpus Layer) Layer {
-	layers := []Layer{gpus}
-	return func(inv fleet.Inventory) fleet.Inventory {
-		for _, layer := range layers {
-			inv = layer(inv)
-		}
-		return inv
-	}
+// Holds returns all that keeps workers off the node's devices now, beyond what
+// the probe finds: the cordons and quarantines in gpus, and Slurm's leases.
+func Holds(c *config.Config, gpus func(fleet.Inventory) fleet.Inventory) func(fleet.Inventory) fleet.Inventory {
+	return slurm.Leases.Ledger(c.ControlSocket, c.StateDir).Over(gpus)
 }

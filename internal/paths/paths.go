@@ -15,6 +15,7 @@ const (
 	SystemCatalogue = "/etc/launcherd/jobs/catalogue.toml"
 	SystemState     = "/var/lib/launcherd"
 	SystemSocket    = "/run/launcherd/control.sock"
+	SystemLeases    = "/run/launcherd-leases"
 	SystemRuntimes  = "/opt/launcherd/runtimes"
 )
 

@@ -30,12 +30,19 @@ func (e VersionError) Error() string {
 }
 
 // Write replaces the file at path.
-func Write[T any](path string, version int, data T) error {
+func Write[T any](path string, version int, data T) error { return write(path, version, data) }
+
+// Publish is Write for a file that every user may read, whatever the umask.
+func Publish[T any](path string, version int, data T) error {
+	return write(path, version, data, renameio.WithStaticPermissions(0o644))
+}
+
+func write[T any](path string, version int, data T, options ...renameio.Option) error {
 	text, err := json.MarshalIndent(envelope[T]{version, data}, "", "  ")
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, append(text, '\n'), Mode, renameio.WithTempDir(filepath.Dir(path)))
+	return renameio.WriteFile(path, append(text, '\n'), Mode, append(options, renameio.WithTempDir(filepath.Dir(path)))...)
 }
 
 // Read reads a file that Write made with the given version.
