@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -57,28 +56,4 @@ func inTurn(next http.Handler, retired *atomic.Bool) http.Handler {
 		}
 		next.ServeHTTP(w, r)
 	})
-}
-
-// Line returns the models' states in one line: "2 ready: gemma, qwen; 1 starting: llama".
-func (s *Server) Line() string {
-	const named = 5
-	var states []string
-	models := map[string][]string{}
-	for _, m := range s.Launcher.State().Models {
-		state := summary(m)
-		if models[state] = append(models[state], m.Model.Name); len(models[state]) == 1 {
-			states = append(states, state)
-		}
-	}
-	if len(states) == 0 {
-		return "no model is configured"
-	}
-	for i, state := range states {
-		names := models[state]
-		if len(names) > named {
-			names = append(names[:named:named], "...")
-		}
-		states[i] = fmt.Sprintf("%d %s: %s", len(models[state]), state, strings.Join(names, ", "))
-	}
-	return strings.Join(states, "; ")
 }
