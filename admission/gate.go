@@ -102,6 +102,13 @@ func (g *Gate) Requests(a fleet.Attempt) []fleet.Request {
 	return g.core.Requests(time.Now(), a)
 }
 
+// Progressed reports whether any ticket on a has told of progress since this was last asked of a.
+func (g *Gate) Progressed(a fleet.Attempt) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.core.Progressed(a)
+}
+
 // change runs f under the lock, and then passes on any news.
 func (g *Gate) change(f func(now time.Time)) {
 	if news, notify := g.locked(f); news != (News{}) && notify != nil {

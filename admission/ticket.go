@@ -53,6 +53,10 @@ func (t *Ticket) FirstToken() {
 	t.gate.core.FirstToken(time.Now(), &t.call)
 }
 
+// Progress says that the worker's model has produced something, such as a token, for
+// [Gate.Progressed]. It takes no lock, so it belongs to the goroutine that releases the ticket.
+func (t *Ticket) Progress() { t.call.Progress() }
+
 // Charge gives the reply's token counts, real or estimated, for [Ticket.Release]
 // to settle the tenant's account with. A prompt of zero leaves the estimate.
 // It takes no lock, so it belongs to the goroutine that releases the ticket.

@@ -172,6 +172,7 @@ func (d *daemon) build() (err error) {
 	if d.launcher, err = launcher.New(d.options, d.traffic); err != nil {
 		return err
 	}
+	d.traffic.replaceHung(d.launcher)
 	d.registry.MustRegister(
 		monitor.Collector(d.launcher.State),
 		d.health.Collector(d.launcher.State),

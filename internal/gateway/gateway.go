@@ -110,6 +110,10 @@ func (g *Gateway) SetModels(models []Model) {
 	}
 }
 
+// Cut hangs up on a worker that has left the routes and will never answer. Its
+// requests then go on as if it had died: they move, or end in an error.
+func (g *Gateway) Cut(worker fleet.Address) { g.upstream.Cut(worker) }
+
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := &call{Gateway: g, client: newClient(w, r), r: r, arrived: time.Now()}
 	defer c.record()

@@ -99,6 +99,9 @@ func (c *call) relayBody(reply *upstream.Reply) error {
 		if !c.answered {
 			c.commit()
 			c.relayHeader(reply)
+			if reply.Status == http.StatusOK && c.route.work != noTokens { // a frozen engine still refuses, and tokenizes
+				c.ticket.Progress()
+			}
 		}
 		seen := buffer[:kept+n]
 		c.tally.replyBytes += int64(n)
@@ -129,8 +132,10 @@ func (c *call) relayEvents(reply *upstream.Reply) error {
 		}
 		c.openStream(reply)
 		c.tally.event(c.route.dialect, kind, data)
-		if kind == delta && c.tally.deltas == 1 && c.ticket != nil {
-			c.ticket.FirstToken() // no sooner, since /v1/responses has events before the prompt is read
+		if kind == delta && c.ticket != nil { // other events come from a frozen engine too, and before a prompt is read
+			if c.ticket.Progress(); c.tally.deltas == 1 {
+				c.ticket.FirstToken()
+			}
 		}
 		if !ended && (kind == finish || kind == fault) {
 			ended = true

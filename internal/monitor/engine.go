@@ -12,9 +12,10 @@ import (
 // maxSampleAge is how old a reading may be and still say something about an engine's queue.
 const maxSampleAge = 2 * time.Second
 
-// A source gives an engine's page of metrics.
+// A source is an engine's client.
 type source interface {
 	Metrics(context.Context) ([]byte, error)
+	Prove(ctx context.Context, model string) (bool, error)
 	Close()
 }
 
@@ -24,6 +25,11 @@ type engine struct {
 	client  source
 	ctx     context.Context
 	cancel  context.CancelFunc
+	vigil   vigil
+
+	// As last published. The monitor's lock guards these.
+	worker       fleet.WorkerState
+	stallTimeout time.Duration
 
 	mu       sync.Mutex
 	scraping chan struct{} // closed when the latest scrape has ended; nil before the first

@@ -1,5 +1,5 @@
-// Package monitor reads the engines' metrics: for each model's window, and for
-// each worker's own metrics port.
+// Package monitor reads the engines' metrics: for each model's window, for each
+// worker's own metrics port, and to tell when one has hung.
 package monitor
 
 import (
@@ -24,6 +24,7 @@ const (
 type Gate interface {
 	Usage() fleet.Usage
 	Observe(map[fleet.Attempt]fleet.Sample)
+	Progressed(fleet.Attempt) bool
 }
 
 // A Monitor follows the engines that Watch names.
@@ -31,8 +32,10 @@ type Monitor struct {
 	host      string
 	firstPort int
 	connect   func(fleet.Address) source
+	cpuBelow  func(pid int) time.Duration
 
 	mu      sync.Mutex
+	onHang  func(Hang)
 	engines map[fleet.Attempt]*engine
 	shown   map[fleet.WorkerID]*engine // on each worker's port
 	ports   map[fleet.WorkerID]port
@@ -46,7 +49,7 @@ type port struct {
 // New returns a monitor that opens metrics ports on host, from firstPort up.
 func New(host string, firstPort int) *Monitor {
 	return &Monitor{
-		host: host, firstPort: firstPort, ports: map[fleet.WorkerID]port{},
+		host: host, firstPort: firstPort, ports: map[fleet.WorkerID]port{}, cpuBelow: cpuBelow,
 		connect: func(a fleet.Address) source { return vllm.NewClient(a) },
 	}
 }
@@ -69,6 +72,7 @@ func (m *Monitor) Watch(s fleet.State) {
 			if delete(gone, w.Attempt); e == nil {
 				e = newEngine(w.Attempt, m.connect(w.Address))
 			}
+			e.worker, e.stallTimeout = w, model.Model.StallTimeout
 			if m.engines[w.Attempt] = e; w.Phase == fleet.Ready || m.shown[id] == nil {
 				m.shown[id] = e
 			}
@@ -91,7 +95,7 @@ func (m *Monitor) Close() { m.Watch(fleet.State{}) }
 // Ping returns unless the monitor is stuck.
 func (m *Monitor) Ping() { m.enginesOf("") }
 
-// Feed gives a model's gate its rounds of samples until ctx ends.
+// Feed gives a model's gate its rounds of samples, and looks for hangs among its workers, until ctx ends.
 func (m *Monitor) Feed(ctx context.Context, model string, gate Gate) {
 	var last time.Time
 	for tick := time.Tick(busyEvery); ; {
@@ -101,10 +105,12 @@ func (m *Monitor) Feed(ctx context.Context, model string, gate Gate) {
 		case now := <-tick:
 			engines, usage := m.enginesOf(model), gate.Usage()
 			busy := usage.InFlight > 0 || usage.Queued > 0
+			var samples map[fleet.Attempt]fleet.Sample
 			if busy || now.Sub(last) >= idleEvery || slices.ContainsFunc(engines, (*engine).unread) {
-				gate.Observe(round(engines))
-				last = now
+				samples, last = round(engines), now
+				gate.Observe(samples)
 			}
+			m.examine(engines, gate, usage, samples)
 		}
 	}
 }

@@ -39,6 +39,10 @@ func (f *fake) Metrics(ctx context.Context) ([]byte, error) {
 	return []byte("vllm:num_requests_running 2\nvllm:num_requests_waiting 6\n"), nil
 }
 
+func (*fake) Prove(context.Context, string) (bool, error) { return true, nil }
+
+func (*fake) Progressed(fleet.Attempt) bool { return false }
+
 func (*fake) Close() {}
 
 func (f *fake) Usage() fleet.Usage { return fleet.Usage{InFlight: int(f.inFlight.Load())} }

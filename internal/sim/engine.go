@@ -29,6 +29,7 @@ type Request struct {
 type Stats struct {
 	Running, Waiting int
 	KVUsage          float64 // 0 to 1
+	KVFilled         float64 // the same, less what is set aside for chunks of prompts that are still to come
 
 	Steps, Finished, Preemptions        int
 	PromptTokens, GeneratedTokens       int
@@ -200,6 +201,11 @@ func (e *Engine) endStep() {
 	e.beginStep()
 	e.published.Running, e.published.Waiting = len(e.running), len(e.waiting)
 	e.published.KVUsage = float64(e.kv.used) / float64(e.kv.size)
+	filled := e.kv.used
+	for _, s := range e.running {
+		filled -= s.todo
+	}
+	e.published.KVFilled = float64(max(filled, 0)) / float64(e.kv.size)
 }
 
 // deliver hands over a step's tokens. Any callback may abort the sequence.

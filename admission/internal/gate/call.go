@@ -46,6 +46,13 @@ const (
 // Charge notes the tokens that the call came to. A prompt of zero leaves the estimate.
 func (c *Call) Charge(prompt, completion int) { c.prompt, c.completion = prompt, completion }
 
+// Progress notes that the call's worker has produced something for it.
+func (c *Call) Progress() {
+	if w := c.claim.Worker(); w != nil {
+		w.Progress()
+	}
+}
+
 // tokens returns what the call's tenant owes for it so far. A worker's word is
 // kept within bounds, so that no reply can buy credit or overflow an account.
 func (c *Call) tokens() int64 {

@@ -190,6 +190,9 @@ func (g *Gate) Requests(now time.Time, a fleet.Attempt) []fleet.Request {
 	return requests
 }
 
+// Progressed reports whether a call on a worker has made progress since this was last asked of it.
+func (g *Gate) Progressed(a fleet.Attempt) bool { return g.pool.Progressed(a) }
+
 func (g *Gate) queued() int { return g.moved.Len() + g.arrived.Len() }
 
 // enter books c under its band and tenant, or refuses it and reports false.

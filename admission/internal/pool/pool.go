@@ -114,13 +114,27 @@ func (p *Pool) Open() map[fleet.Attempt]int {
 // Requests returns the requests open on one worker, in no order.
 func (p *Pool) Requests(a fleet.Attempt) []fleet.Request {
 	var requests []fleet.Request
-	workers := slices.Concat(p.serving, p.left)
-	if i := index(workers, a); i >= 0 {
-		for c := range workers[i].open {
+	if w := p.find(a); w != nil {
+		for c := range w.open {
 			requests = append(requests, c.Record())
 		}
 	}
 	return requests
+}
+
+// Progressed reports whether a worker has produced anything since this was last asked of it.
+func (p *Pool) Progressed(a fleet.Attempt) bool {
+	w := p.find(a)
+	return w != nil && w.progressed.Swap(false)
+}
+
+func (p *Pool) find(a fleet.Attempt) *Worker {
+	for _, workers := range [][]*Worker{p.serving, p.left} {
+		if i := index(workers, a); i >= 0 {
+			return workers[i]
+		}
+	}
+	return nil
 }
 
 // Observe records a round of scrapes, and returns the samples that can be

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"launcherd/admission/internal/prefix"
@@ -28,6 +29,8 @@ type Worker struct {
 	sample fleet.Sample // the last one
 	live   bool         // that one is of the last round, and can be believed
 	served bool         // it has completed a request that sample does not show
+
+	progressed atomic.Bool // the one field that needs no lock
 }
 
 // Route returns where the worker is.
@@ -35,6 +38,14 @@ func (w *Worker) Route() fleet.Route { return w.route }
 
 // Idle reports whether no request is open on the worker.
 func (w *Worker) Idle() bool { return len(w.open) == 0 }
+
+// Progress notes that the worker has produced something. It is called for every
+// token, so all but the first since Progressed only read.
+func (w *Worker) Progress() {
+	if !w.progressed.Load() {
+		w.progressed.Store(true)
+	}
+}
 
 // Served notes that the worker completed a request.
 func (w *Worker) Served() { w.served = true }

@@ -50,6 +50,12 @@ type InferenceError struct {
 	Err     error
 }
 
+// Undecodable reports whether the engine could not read our recording. That is worded as the
+// client's fault, but the file is sound: it means that vLLM's audio packages are missing.
+func (e *InferenceError) Undecodable() bool {
+	return strings.Contains(e.Message, "Invalid or unsupported audio file") || strings.Contains(e.Message, "install vllm[audio]")
+}
+
 func (e *InferenceError) Error() string { return e.Path + ": " + e.Err.Error() }
 
 // Prove has the engine run one tiny inference, of the first kind that it takes,
@@ -62,18 +68,22 @@ func (c Client) Prove(ctx context.Context, model string) (bool, error) {
 	var failure error
 	for _, t := range trials {
 		reply, err := c.try(ctx, t, model)
-		status, answered := errors.AsType[statusError](err)
-		switch {
-		case err == nil && gjson.GetBytes(reply, t.result).Exists():
+		if err == nil && gjson.GetBytes(reply, t.result).Exists() {
 			return true, nil
-		case ctx.Err() != nil:
+		} else if ctx.Err() != nil {
 			return false, ctx.Err()
-		case err == nil, answered && (status < http.StatusInternalServerError || status == http.StatusNotImplemented || t.unsure):
-		case failure == nil:
-			failure = &InferenceError{Path: t.path, Message: errorMessage(reply), Err: err}
+		}
+		failed := &InferenceError{Path: t.path, Message: errorMessage(reply), Err: err}
+		if failure == nil && err != nil && (!t.refusedWith(err) || t.audio && failed.Undecodable()) {
+			failure = failed
 		}
 	}
 	return false, failure
+}
+
+func (t trial) refusedWith(err error) bool {
+	status, answered := errors.AsType[statusError](err)
+	return answered && (status < http.StatusInternalServerError || status == http.StatusNotImplemented || t.unsure)
 }
 
 func (c Client) try(ctx context.Context, t trial, model string) ([]byte, error) {

@@ -15,9 +15,11 @@ import (
 )
 
 func TestOnlyAnEnginesOwnFaultFailsItsProof(t *testing.T) {
+	const speech = "/v1/audio/transcriptions"
 	const chat, text, ids, oldRefusal = "/v1/chat/completions", "/v1/completions", "/v1/completions of ids", -1
 	for name, test := range map[string]struct {
 		statuses map[string]int // 404 for any other route
+		says     string
 		proved   bool
 		failedAt string
 	}{
@@ -31,11 +33,13 @@ func TestOnlyAnEnginesOwnFaultFailsItsProof(t *testing.T) {
 		"an unknown kind":            {},
 		"every inference fails":      {statuses: map[string]int{chat: 500, text: 500, ids: 500}, failedAt: chat},
 		"a base model that fails":    {statuses: map[string]int{chat: 400, text: 500, ids: 500}, failedAt: text},
+		"speech in another language": {statuses: map[string]int{speech: 400}},
+		"no audio packages":          {statuses: map[string]int{speech: 400}, says: "Invalid or unsupported audio file.", failedAt: speech},
 		"an old release that fails":  {statuses: map[string]int{chat: oldRefusal, "/v1/embeddings": 500}, failedAt: "/v1/embeddings"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			engine := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				route, reply := r.URL.Path, `{"error":{"message":"out of\n  order"}}`
+				route, reply := r.URL.Path, `{"error":{"message":"`+cmp.Or(test.says, `out of\n  order`)+`"}}`
 				if body, _ := io.ReadAll(r.Body); gjson.GetBytes(body, "prompt").IsArray() {
 					route = ids
 				}
@@ -52,7 +56,7 @@ func TestOnlyAnEnginesOwnFaultFailsItsProof(t *testing.T) {
 
 			proved, err := client.Prove(t.Context(), "m")
 			failure, failed := errors.AsType[*InferenceError](err)
-			if proved != test.proved || failed != (test.failedAt != "") || failed && (failure.Path != test.failedAt || failure.Message != "out of order") {
+			if proved != test.proved || failed != (test.failedAt != "") || failed && (failure.Path != test.failedAt || failure.Message != cmp.Or(test.says, "out of order")) {
 				t.Errorf("got %v, %#v", proved, err)
 			}
 		})

@@ -51,7 +51,7 @@ var seriesKey = strings.NewReplacer("vllm:", "", `engine="0"`, "", `model_name="
 
 func (a *api) liveSeries() map[string]string {
 	s := a.engine.stats()
-	live := map[string]string{"kv_cache_usage_perc{}": fmt.Sprint(s.KVUsage)}
+	live := map[string]string{"kv_cache_usage_perc{}": fmt.Sprint(s.KVFilled)}
 	for key, n := range map[string]int{
 		"num_requests_running{}":                                 s.Running,
 		"num_requests_waiting{}":                                 s.Waiting,

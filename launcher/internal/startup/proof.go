@@ -28,8 +28,12 @@ func (e Engine) explain(failed *vllm.InferenceError, lives bool) *Failure {
 	if lives {
 		line = cmp.Or(failed.Message, logged)
 	}
+	mend := "check `args`, `speculative` and the runtime's packages"
+	if failed.Undecodable() {
+		mend = "it cannot read audio, so run `pip install 'vllm[audio]'` in its runtime"
+	}
 	return &Failure{fleet.Diagnosis{
-		Reason: fmt.Sprintf("the engine started but failed its first request, to %s: check `args`, `speculative` and the runtime's packages", failed.Path),
+		Reason: fmt.Sprintf("the engine started but failed its first request, to %s: %s", failed.Path, mend),
 		Line:   line,
 	}}
 }

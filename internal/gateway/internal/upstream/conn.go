@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"launcherd/internal/fleet"
@@ -39,13 +40,14 @@ type Request struct {
 	Body                [][]byte
 }
 
-// A conn is a connection to a worker. Apart from close, it belongs to one request at a time.
+// A conn is a connection to a worker. Apart from close and cut, it belongs to one request at a time.
 type conn struct {
 	pool      *Pool
 	to        fleet.Address
 	socket    net.Conn
 	reader    *bufio.Reader
 	idleSince time.Time
+	cut       atomic.Bool // the pool has closed it, so its request is not to be sent again
 
 	told, heard bool  // some of the latest request has been sent; some of its reply has come
 	allowance   int64 // bytes that may still be read
@@ -66,7 +68,10 @@ func (c *conn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *conn) close() { c.socket.Close() }
+func (c *conn) close() {
+	c.socket.Close()
+	c.pool.closed(c)
+}
 
 // exchange sends a request and reads the head of its reply. On failure it closes the connection.
 func (c *conn) exchange(ctx context.Context, r *Request) (*Reply, error) {

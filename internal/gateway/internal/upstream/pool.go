@@ -32,6 +32,7 @@ type Pool struct {
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 
 	mu       sync.Mutex
+	open     map[*conn]struct{}        // idle or not
 	idle     map[fleet.Address][]*conn // the longest idle first
 	sweeping bool                      // a sweep is due
 }
@@ -42,7 +43,7 @@ func (p *Pool) Send(ctx context.Context, to fleet.Address, r *Request) (*Reply, 
 	var lost error
 	if c := p.take(to); c != nil {
 		reply, err := c.exchange(ctx, r)
-		if err == nil || c.heard || ctx.Err() != nil {
+		if err == nil || c.heard || ctx.Err() != nil || c.cut.Load() {
 			return reply, err
 		}
 		// Either the worker closed the connection as idle just as it was taken, or it
@@ -76,7 +77,20 @@ func (p *Pool) connect(ctx context.Context, to fleet.Address) (*conn, error) {
 	if err := <-dialled; err != nil {
 		return nil, err
 	}
-	return newConn(p, to, rawsock.Wrap(socket)), nil
+	c := newConn(p, to, rawsock.Wrap(socket))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.open == nil {
+		p.open = map[*conn]struct{}{}
+	}
+	p.open[c] = struct{}{}
+	return c, nil
+}
+
+func (p *Pool) closed(c *conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.open, c)
 }
 
 // take returns the latest idle connection that is still sound, or nil.
@@ -145,6 +159,21 @@ func (p *Pool) Forget(to fleet.Address) {
 	delete(p.idle, to)
 	p.mu.Unlock()
 	closeAll(idle)
+}
+
+// Cut closes every connection to an address, which fails the requests on them.
+func (p *Pool) Cut(to fleet.Address) {
+	var doomed []*conn
+	p.mu.Lock()
+	delete(p.idle, to)
+	for c := range p.open {
+		if c.to == to {
+			c.cut.Store(true)
+			doomed = append(doomed, c)
+		}
+	}
+	p.mu.Unlock()
+	closeAll(doomed)
 }
 
 func closeAll(conns []*conn) {
