@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"launcherd/internal/api"
+	"launcherd/internal/change"
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
 	"launcherd/internal/gateway"
@@ -44,6 +45,9 @@ type Options struct {
 	// Hurry, once closed, cuts the drain short.
 	Hurry <-chan struct{}
 
+	// Apply asks, each time that it delivers, for the configuration's files to be put in force.
+	Apply <-chan os.Signal
+
 	// Service is the manager that started this process, if any, and Program is what a reload starts.
 	Service *systemd.Manager
 	Program string
@@ -71,6 +75,7 @@ type daemon struct {
 	traffic  *traffic
 	health   *health.Keeper
 	leases   *slurm.Ledger
+	changes  *change.Controller
 	launcher *launcher.Launcher
 	api      *api.Server
 
@@ -133,7 +138,7 @@ func (d *daemon) begin(life context.Context) (err error) {
 	if err := d.build(); err != nil {
 		return err
 	}
-	if d.start(life); predecessor == nil {
+	if d.start(); predecessor == nil {
 		return nil
 	}
 	if err = d.responsive(life); err == nil {
@@ -166,13 +171,15 @@ func (d *daemon) prepare() (err error) {
 // build makes the parts that use the state folder, and adopts the workers that it finds there.
 func (d *daemon) build() (err error) {
 	d.traffic = newTraffic(d.Config, d.front, d.Log)
-	d.options.Shared = d.others.Sending
+	d.changes = change.New(d.Config, d.traffic)
+	d.options.Proven, d.options.Shared = d.changes.Proven(), d.others.Sending
 	d.health = d.openHealth()
 	d.leases = d.openLeases()
 	if d.launcher, err = launcher.New(d.options, d.traffic); err != nil {
 		return err
 	}
 	d.traffic.replaceHung(d.launcher)
+	d.traffic.wanted = d.launcher.Wake
 	d.registry.MustRegister(
 		monitor.Collector(d.launcher.State),
 		d.health.Collector(d.launcher.State),
@@ -180,19 +187,19 @@ func (d *daemon) build() (err error) {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	d.api = &api.Server{
-		Launcher: d.launcher, Traffic: allTraffic{d.traffic, d.others}, Health: d.health, Leases: d.leases, Events: d.traffic.Log,
+		Launcher: d.launcher, Traffic: allTraffic{d.traffic, d.others}, Health: d.health, Leases: d.leases, Changes: d.changes, Events: d.traffic.Log,
 		Version: version.Number, PID: os.Getpid(), Endpoints: d.front.endpoints, MetricsHost: d.Config.Metrics.Host,
 	}
 	return nil
 }
 
-// start sets the loops going. life ends only when the last request has.
-func (d *daemon) start(life context.Context) {
+// start sets the launcher going, and names the parts that are to run beside it.
+func (d *daemon) start() {
 	supervising, stop := context.WithCancel(context.Background())
 	stopped := make(chan error, 1)
 	go func() { stopped <- d.launcher.Run(supervising) }()
 	d.stopWorkers = func() error { stop(); return <-stopped }
-	d.traffic.feedGates(life)
+	d.keep(d.takeChanges)
 	d.keep(d.health.Run)
 	d.keep(d.leases.Run)
 }
@@ -223,6 +230,7 @@ func (d *daemon) open(life context.Context) {
 		d.Log.Warn("VLLM_API_KEY is not passed to the engines, and does not guard the gateway: `launcherctl key add` does")
 	}
 	d.settleSockets()
+	d.changes.Start(d.launcher)
 	d.control.serve(d.api, d.fail)
 
 	var inCharge context.Context

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -137,30 +135,6 @@ func (f *front) endpoints() (endpoints []string) {
 		endpoints = append(endpoints, f.endpoint(f.sockets[name]))
 	}
 	return endpoints
-}
-
-// ReloadKeys takes up the keys that the configuration has now.
-func (f *front) ReloadKeys() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.config.Path == "" {
-		return errors.New("this launcherd was started without a configuration file of its own, so it keeps the keys that it has")
-	}
-	access, err := config.LoadAccess(f.config.Path)
-	if err != nil {
-		return err
-	}
-	// The file may have been made safe for other listeners than those that are open.
-	if len(access.Keys) == 0 && len(f.KeyUsage()) > 0 && slices.ContainsFunc(slices.Collect(maps.Values(f.sockets)), beyondLoopback) {
-		return errors.New("that would leave no key on a gateway that listens beyond loopback: add another, or start launcherd anew")
-	}
-	f.SetAccess(access)
-	return nil
-}
-
-func beyondLoopback(l *socket.Shared) bool {
-	addr, ok := l.Addr().(*net.TCPAddr)
-	return ok && !addr.IP.IsLoopback()
 }
 
 // atEveryDoor calls do for all doors at once. The channel is closed when every call has returned.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"log/slog"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"launcherd/admission"
 	"launcherd/internal/config"
@@ -23,46 +23,107 @@ type traffic struct {
 	*events.Log
 	*front
 	monitor *monitor.Monitor
+	plugins *pluginhost.Set
+	wanted  func() // called when a request waits for a model that has no worker
 
-	// By name. These never change.
-	gates   map[string]*admission.Gate
-	plugins map[string]*pluginhost.Plugin
+	gatesMu sync.Mutex
+	gates   map[string]*gate // of every model that has been published, by name
+}
+
+// A gate is a model's admission, fed with its engines' metrics.
+type gate struct {
+	*admission.Gate
+	limits  fleet.Limits
+	endFeed context.CancelFunc
 }
 
 func newTraffic(c *config.Config, f *front, log *slog.Logger) *traffic {
 	t := &traffic{
 		Log: events.Open(filepath.Join(c.StateDir, "events.json"), log), front: f,
-		monitor: monitor.New(c.Metrics.Host, c.Metrics.FirstPort),
-		gates:   map[string]*admission.Gate{}, plugins: map[string]*pluginhost.Plugin{},
+		monitor: monitor.New(c.Metrics.Host, c.Metrics.FirstPort), gates: map[string]*gate{},
 	}
-	for _, m := range c.Models {
-		t.gates[m.Name] = admission.New(m.Limits)
-	}
-	for _, p := range c.Plugins {
-		t.plugins[p.Name] = pluginhost.Start(p, os.Environ(), t.Record, log)
-	}
+	t.plugins = pluginhost.NewSet(t.Record, log)
+	t.plugins.Configure(c.Plugins)
 	return t
 }
 
+// Configure takes up all of c but its models, which arrive with the launcher's next state.
+func (t *traffic) Configure(c *config.Config) error {
+	err := t.configure(c)
+	if err == nil {
+		t.plugins.Configure(c.Plugins)
+	}
+	return err
+}
+
 func (t *traffic) Publish(s fleet.State) {
+	t.gatesMu.Lock()
+	defer t.gatesMu.Unlock()
+	gone := maps.Clone(t.gates)
 	var models []gateway.Model
 	for _, m := range s.Models {
-		if gate := t.gates[m.Model.Name]; gate != nil {
-			gate.Route(m.Routes)
-			model := gateway.Model{Spec: m.Model, Gate: gate, Routes: m.Routes}
-			if plugin := t.plugins[m.Model.Plugin]; plugin != nil {
-				model.Router = plugin
-			}
+		g := t.gateOf(m)
+		g.Route(m.Routes)
+		delete(gone, m.Model.Name)
+		model := gateway.Model{Spec: m.Model, Gate: g.Gate, Routes: m.Routes}
+		if plugin := t.plugins.Named(m.Model.Plugin); plugin != nil {
+			model.Router = plugin
+		}
+		if !m.Removed { // whose gate only counts the last requests
 			models = append(models, model)
 		}
 	}
 	t.SetModels(models)
 	t.monitor.Watch(s)
+	for name, g := range gone {
+		g.Close()
+		g.endFeed()
+		delete(t.gates, name)
+	}
+}
+
+func (t *traffic) gateOf(m fleet.ModelState) *gate {
+	name, limits := m.Model.Name, m.Model.Limits
+	g := t.gates[name]
+	if g == nil {
+		feeding, end := context.WithCancel(context.Background())
+		g = &gate{admission.New(limits), limits, end}
+		g.Notify(func(n admission.News) {
+			if n.Wanted {
+				t.wanted()
+			}
+		})
+		go t.monitor.Feed(feeding, name, g.Gate)
+		t.gates[name] = g
+	} else if g.limits != limits && !m.Removed {
+		g.SetLimits(limits)
+		g.limits = limits
+	}
+	return g
+}
+
+func (t *traffic) gate(model string) *gate {
+	t.gatesMu.Lock()
+	defer t.gatesMu.Unlock()
+	return t.gates[model]
+}
+
+func (t *traffic) allGates() []*gate {
+	t.gatesMu.Lock()
+	defer t.gatesMu.Unlock()
+	return slices.Collect(maps.Values(t.gates))
+}
+
+func (t *traffic) Usage(model string) fleet.Usage {
+	if g := t.gate(model); g != nil {
+		return g.Usage()
+	}
+	return fleet.Usage{}
 }
 
 func (t *traffic) Requests(a fleet.Attempt) []fleet.Request {
-	if gate := t.gates[a.Worker.Model]; gate != nil {
-		return gate.Requests(a)
+	if g := t.gate(a.Worker.Model); g != nil {
+		return g.Requests(a)
 	}
 	return nil
 }
@@ -71,47 +132,28 @@ func (t *traffic) MetricsPort(id fleet.WorkerID, had map[fleet.WorkerID]int) (in
 	return t.monitor.Port(id, had)
 }
 
-// Usage is zero for an adopted worker's model that is no longer configured.
-func (t *traffic) Usage(model string) fleet.Usage {
-	if gate := t.gates[model]; gate != nil {
-		return gate.Usage()
-	}
-	return fleet.Usage{}
-}
-
-func (t *traffic) Plugins() []fleet.PluginState {
-	var states []fleet.PluginState
-	for _, name := range slices.Sorted(maps.Keys(t.plugins)) {
-		states = append(states, t.plugins[name].State())
-	}
-	return states
-}
-
-func (t *traffic) feedGates(ctx context.Context) {
-	for name, gate := range t.gates {
-		go t.monitor.Feed(ctx, name, gate)
-	}
-}
+func (t *traffic) Plugins() []fleet.PluginState { return t.plugins.States() }
 
 // refuseHopeless closes the gates of models that have no worker, whose waiters would only hold up a shutdown.
 func (t *traffic) refuseHopeless(s fleet.State) {
 	for _, m := range s.Models {
-		if gate := t.gates[m.Model.Name]; gate != nil && len(m.Routes.Serving) == 0 {
-			gate.Close()
+		if g := t.gate(m.Model.Name); g != nil && len(m.Routes.Serving) == 0 {
+			g.Close()
 		}
 	}
 }
 
 func (t *traffic) closeGates() {
-	for _, gate := range t.gates {
-		gate.Close()
+	for _, g := range t.allGates() {
+		g.Close()
 	}
 }
 
 func (t *traffic) close() {
-	for _, plugin := range t.plugins {
-		plugin.Close()
+	for _, g := range t.allGates() {
+		g.endFeed()
 	}
+	t.plugins.Configure(nil)
 	t.monitor.Close()
 	t.Close()
 }

@@ -91,7 +91,7 @@ func TestCommandsSayThatAnEditedConfigurationIsNotInForce(t *testing.T) {
 	lacks(t, n.run("status").stderr, "has changed")
 	n.configure(model + "args = '--seed 1'")
 	for _, command := range []string{"status", "restart"} {
-		contains(t, n.run(command).stderr, "has changed", "restart launcherd")
+		contains(t, n.run(command).stderr, "has changed", "launcherctl apply")
 	}
 	_ = n.signal(syscall.SIGKILL)
 	contains(t, n.run("status").stderr, "workers may still run")

@@ -61,12 +61,7 @@ func foresee(ctx context.Context, o Options) (*forecast, error) {
 			f.warnings = append(f.warnings, fleet.Remark{Model: m.Name, Message: "it is stopped until `launcherctl start`"})
 		}
 	}
-	records, _ := f.host.Records.All() // to a user who may not read them, the workers are other programs
-	for _, r := range records {
-		if spec, err := r.Spec(); err == nil && r.Running() {
-			f.running = append(f.running, spec)
-		}
-	}
+	f.running = f.host.Records.Running() // to a user who may not read their records, the workers are other programs
 	return f, nil
 }
 

@@ -64,7 +64,10 @@ func (l *Launcher) modelState(m plan.Model, workers []fleet.WorkerState, serving
 	slices.SortStableFunc(workers, func(a, b fleet.WorkerState) int { return a.Attempt.Worker.Compare(b.Attempt.Worker) })
 	routes := fleet.Routes{Serving: serving, Cards: l.cards[m.Name]}
 	routes.Coming, routes.Reason = plan.Outlook(m, workers)
-	return fleet.ModelState{Model: m.Model, Stopped: m.Stopped, Asleep: m.Asleep(), Routes: routes, Workers: workers, Warnings: l.warnings[m.Name]}
+	return fleet.ModelState{
+		Model: m.Model, Removed: l.wanted.Index(m.Name) < 0, Stopped: m.Stopped, Asleep: m.Asleep(),
+		Routes: routes, Workers: workers, Warnings: l.warnings[m.Name],
+	}
 }
 
 // announce records, once each, the doubts and obstacles that a plan has found.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -16,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"launcherd/daemon"
+	"launcherd/internal/change"
 	"launcherd/internal/config"
 	"launcherd/internal/nvmlprobe"
 	"launcherd/internal/paths"
@@ -93,15 +93,28 @@ func run(args []string, service *systemd.Manager) error {
 		return nil
 	}
 	log := systemd.Logger()
-	stop, hurry := onSignals(context.Background(), log)
-	c, err := config.Load(*path)
+	stop, hurry := onSignals(context.Background())
+	apply := make(chan os.Signal, 1)
+	signal.Notify(apply, syscall.SIGHUP)
+	c, err := firstConfig(*path, service)
 	if err != nil {
 		return err
 	}
 	if c.Path == "" {
 		log.Warn("there is no configuration, so no model is served", "tried", paths.UserConfig()+" and "+paths.SystemConfig)
 	}
-	return daemon.Run(stop, daemon.Options{Config: c, Log: log, Hurry: hurry.Done(), Service: service, Program: program()})
+	return daemon.Run(stop, daemon.Options{Config: c, Log: log, Hurry: hurry.Done(), Apply: apply, Service: service, Program: program()})
+}
+
+// firstConfig returns the configuration to start on. Broken files fail a reload,
+// since the daemon that is running can go on, and the operator is there to be told.
+func firstConfig(path string, service *systemd.Manager) (*config.Config, error) {
+	if p := service.Predecessor; p != nil && !p.Rescue {
+		if _, err := config.Load(path); err != nil {
+			return nil, err
+		}
+	}
+	return change.First(path)
 }
 
 // program returns the path that this process was started by, where an upgrade puts its successor.
@@ -113,24 +126,18 @@ func program() string {
 }
 
 // onSignals returns contexts that end at the first SIGTERM or SIGINT, and at the second.
-func onSignals(parent context.Context, log *slog.Logger) (first, second context.Context) {
+func onSignals(parent context.Context) (first, second context.Context) {
 	second, hurry := context.WithCancel(parent)
 	first, stop := context.WithCancel(second)
-	signals := make(chan os.Signal, 4)
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
 	// A closed terminal or log pipe must not take the gateway away from running workers.
-	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
 	go func() {
-		for s := range signals {
-			switch {
-			case s == syscall.SIGHUP:
-				log.Warn("ignoring SIGHUP: the configuration is read only when launcherd starts")
-			case first.Err() == nil:
-				stop()
-			default:
-				hurry()
-			}
-		}
+		<-signals
+		stop()
+		<-signals
+		hurry()
 	}()
 	return first, second
 }

@@ -30,7 +30,7 @@ func runPrivate() error {
 		orphan()
 	}()
 	log := slog.New(slog.DiscardHandler)
-	stop, hurry := onSignals(owned, log)
+	stop, hurry := onSignals(owned)
 	err = daemon.Run(stop, daemon.Options{Config: c, Log: log, Private: true, Hurry: hurry.Done()})
 	if owned.Err() != nil { // launcherctl is no longer there to tidy up
 		jobdir.Bury(c.StateDir)

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"launcherd/internal/change"
 	"launcherd/internal/events"
 	"launcherd/internal/fleet"
 	"launcherd/internal/socket"
@@ -57,6 +58,16 @@ func (c *Client) Log(ctx context.Context, q fleet.LogQuery) (fleet.Log, error) {
 func (c *Client) Change(ctx context.Context, verb string, t Target) error {
 	_, err := call[none](ctx, c, http.MethodPost, verb, t)
 	return err
+}
+
+// Begin begins an apply or a rollback.
+func (c *Client) Begin(ctx context.Context, verb string) (change.Report, error) {
+	return call[change.Report](ctx, c, http.MethodPost, verb, nil)
+}
+
+// Report says how far it has come. It has no ID if another daemon has taken over since.
+func (c *Client) Report(ctx context.Context, id string) (change.Report, error) {
+	return call[change.Report](ctx, c, http.MethodPost, "change", id)
 }
 
 // Outdated reports whether the configuration has changed since the daemon read it.

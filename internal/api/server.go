@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"launcherd/internal/change"
 	"launcherd/internal/events"
 	"launcherd/internal/fleet"
 	"launcherd/internal/health"
@@ -34,8 +35,15 @@ type Traffic interface {
 	Usage(model string) fleet.Usage
 	KeyUsage() []fleet.KeyUsage
 	Plugins() []fleet.PluginState
+}
+
+// Changes is what changes the configuration of a running daemon.
+type Changes interface {
+	Apply() (change.Report, error)
+	Rollback() (change.Report, error)
+	Report(id string) change.Report
 	ReloadKeys() error
-	// Outdated reports whether the configuration, apart from its keys, is no longer what the daemon runs on.
+	Standing() change.Standing
 	Outdated() bool
 }
 
@@ -45,6 +53,7 @@ type Server struct {
 	Traffic     Traffic
 	Health      *health.Keeper
 	Leases      Leases
+	Changes     Changes
 	Events      *events.Log
 	Version     string
 	PID         int
@@ -84,11 +93,14 @@ func (s *Server) HTTP() *http.Server {
 	route(mux, "POST /v1/start", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Start(t.Model) })
 	route(mux, "POST /v1/stop", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Stop(t.Model) })
 	route(mux, "POST /v1/restart", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Restart(t.Model, t.Replica) })
-	route(mux, "GET /v1/outdated", operators, func(peer, none) (bool, error) { return s.Traffic.Outdated(), nil })
-	route(mux, "POST /v1/keys/reload", operators, func(peer, none) (none, error) { return none{}, s.Traffic.ReloadKeys() })
 	route(mux, "POST "+reloadPath, operators, func(peer, none) (Reloaded, error) { return s.Reload() })
 	s.routeHealth(mux)
 	route(mux, "POST /v1/leases", operators, s.heedLeases)
+	route(mux, "POST /v1/apply", operators, func(peer, none) (change.Report, error) { return s.Changes.Apply() })
+	route(mux, "POST /v1/rollback", operators, func(peer, none) (change.Report, error) { return s.Changes.Rollback() })
+	route(mux, "POST /v1/change", operators, func(_ peer, id string) (change.Report, error) { return s.Changes.Report(id), nil })
+	route(mux, "GET /v1/outdated", operators, func(peer, none) (bool, error) { return s.Changes.Outdated(), nil })
+	route(mux, "POST /v1/keys/reload", operators, func(peer, none) (none, error) { return none{}, s.Changes.ReloadKeys() })
 	return &http.Server{
 		Handler: inTurn(mux, &s.retired), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: maxRequest,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"launcherd/internal/change"
 	"launcherd/internal/fleet"
 )
 
@@ -16,6 +17,8 @@ type Status struct {
 	Endpoints []string  `json:"endpoints"` // URLs, or "unix:PATH"
 	Inventory Inventory `json:"inventory"`
 	Models    []Model   `json:"models"`
+
+	Configuration change.Standing `json:"configuration"`
 
 	Keys    []fleet.KeyUsage    `json:"keys,omitempty"` // only for operators
 	Plugins []fleet.PluginState `json:"plugins,omitempty"`
@@ -75,8 +78,10 @@ func (s *Server) status(trusted bool) Status {
 		Version: s.Version, PID: s.PID, Endpoints: s.Endpoints(), Models: []Model{}, Plugins: s.Traffic.Plugins(),
 		Inventory: Inventory{Kind: h.Kind, Devices: len(h.Devices), Stale: h.Stale, Error: h.Error, Notes: state.Notes},
 	}
-	if trusted {
+	if status.Configuration = s.Changes.Standing(); trusted {
 		status.Keys = s.Traffic.KeyUsage()
+	} else {
+		status.Configuration.Cause = ""
 	}
 	for _, m := range state.Models {
 		usage := s.Traffic.Usage(m.Model.Name)

@@ -96,7 +96,7 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	group("Set up:", a.serveCommand(), a.runtimeCommand(), a.keyCommand(), a.asService(a.checkCommand()), a.asService(a.planCommand()))
 	group("Look:", a.statusCommand(), a.devicesCommand(), a.logsCommand(), a.eventsCommand(), a.chatCommand())
-	group("Change:", a.startCommand(), a.stopCommand(), a.restartCommand(), a.reloadCommand(), a.cordonCommand(), a.uncordonCommand())
+	group("Change:", a.applyCommand(), a.rollbackCommand(), a.startCommand(), a.stopCommand(), a.restartCommand(), a.reloadCommand(), a.cordonCommand(), a.uncordonCommand())
 	group("For Slurm:", a.runCommand(), a.slurmCommand())
 	return root
 }
@@ -196,7 +196,7 @@ func (a *app) connectSoon(ctx context.Context) (*api.Client, api.Status, error) 
 // noteOutdated warns someone who has edited the configuration that the daemon has not read it.
 func (a *app) noteOutdated(ctx context.Context, client *api.Client) {
 	if outdated, _ := client.Outdated(ctx); outdated { // strangers are not told
-		fmt.Fprintln(a.log, "warning: the configuration has changed since launcherd read it; restart launcherd to apply it")
+		fmt.Fprintln(a.log, "warning: the configuration has changed since launcherd read it; `launcherctl apply` puts it in force")
 	}
 }
 

@@ -45,7 +45,7 @@ func (a *app) changeCommand(use, short string, reached goal) *cobra.Command {
 			case target.Replica != nil && cmd.Name() != "restart":
 				return usagef("%s takes a whole model, such as %s; `replicas` sets how many workers it has", cmd.Name(), target.Model)
 			case target.Replica != nil && len(workersOf(status, target)) == 0:
-				return usagef("there is no worker %q; `launcherctl status` lists them", args[0])
+				return noWorker(args[0])
 			}
 			if err := client.Change(ctx, cmd.Name(), target); err != nil {
 				return err
@@ -109,7 +109,11 @@ func (e startError) Error() string {
 	if !e.logged() {
 		return text
 	}
-	return fmt.Sprintf("%s\n`launcherctl logs %s --attempt %d` has the whole log.", text, shellWord(e.worker.ID), e.attempt())
+	return text + "\n" + logHint(e.worker.ID, e.attempt())
+}
+
+func logHint(worker string, attempt int) string {
+	return fmt.Sprintf("`launcherctl logs %s --attempt %d` has the whole log.", shellWord(worker), attempt)
 }
 
 func (e startError) retried() bool {

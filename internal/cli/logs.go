@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,12 +29,9 @@ func (a *app) logsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			target, err := resolve(status, firstOf(args))
+			target, err := loggedTarget(cmd.Context(), client, status, firstOf(args))
 			if err != nil {
 				return err
-			}
-			if len(workersOf(status, target)) == 0 && len(workersOf(status, api.Target{Model: target.Model})) > 0 {
-				return usagef("there is no worker %q; `launcherctl status` lists them", args[0])
 			}
 			if query.Attempt != 0 && !cmd.Flags().Changed("lines") {
 				query.Lines = allLines
@@ -52,6 +51,22 @@ func (a *app) logsCommand() *cobra.Command {
 
 const allLines = 1 << 30
 
+// loggedTarget is resolve for logs, which outlast their worker and its model, as after a change that was undone.
+func loggedTarget(ctx context.Context, client *api.Client, status api.Status, name string) (api.Target, error) {
+	target, err := resolve(status, name)
+	if err == nil && (target.Replica == nil || len(workersOf(status, target)) > 0) {
+		return target, nil
+	}
+	for _, model := range []string{target.Model, name, name[:max(0, strings.LastIndexByte(name, '/'))]} {
+		gone, _ := resolve(api.Status{Models: []api.Model{{Name: model}}}, name)
+		log, _ := client.Log(ctx, fleet.LogQuery{Worker: loggedWorkers(status, gone)[0], Lines: 1})
+		if log.Attempt > 0 {
+			return gone, nil
+		}
+	}
+	return target, cmp.Or(err, noWorker(name))
+}
+
 // loggedWorkers returns the workers of a target. A stopped model has none, but its first has left a log.
 func loggedWorkers(status api.Status, t api.Target) []fleet.WorkerID {
 	if t.Replica != nil {
@@ -59,11 +74,9 @@ func loggedWorkers(status api.Status, t api.Target) []fleet.WorkerID {
 	}
 	ids := []fleet.WorkerID{{Model: t.Model}}
 	for _, w := range workersOf(status, t) {
-		if replica := replicaOf(w); replica != 0 {
-			ids = append(ids, fleet.WorkerID{Model: t.Model, Replica: replica})
-		}
+		ids = append(ids, fleet.WorkerID{Model: t.Model, Replica: replicaOf(w)})
 	}
-	return ids
+	return slices.Compact(ids)
 }
 
 func (a *app) printLogs(ctx context.Context, client *api.Client, cursors []fleet.LogQuery, follow bool) error {

@@ -32,6 +32,11 @@ func (a *app) statusCommand() *cobra.Command {
 
 func printStatus(w io.Writer, s api.Status, now time.Time) {
 	fmt.Fprintf(w, "launcherd %s serves on %s\n", s.Version, strings.Join(s.Endpoints, " and "))
+	if c := s.Configuration; c.Changing {
+		fmt.Fprintln(w, "A change of the configuration is under way.")
+	} else if c.Notice != "" {
+		fmt.Fprintln(w, strings.ReplaceAll(strings.TrimSpace(c.Notice+"\n"+c.Cause), "\n", "\n    "))
+	}
 	if s.Inventory.Stale {
 		fmt.Fprintf(w, "The inventory is stale: %s\n", s.Inventory.Error)
 	}

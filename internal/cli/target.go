@@ -62,3 +62,7 @@ func firstOf(args []string) string {
 	}
 	return args[0]
 }
+
+func noWorker(name string) error {
+	return usagef("there is no worker %q; `launcherctl status` lists them", name)
+}

@@ -29,8 +29,10 @@ type Config struct {
 	Topology      string        // a saved inventory to use instead of probing; empty for none
 	Models        []fleet.Model // in the order written: the main file, then conf.d by name
 	Warnings      []Problem
+	Snapshot      Snapshot
 
-	tables map[string]Problem // where each model's table is
+	tables    map[string]Problem // where each model's table is
+	needsKeys bool               // the gateway listens beyond loopback, and is not meant to be open
 }
 
 // Gateway is where and how clients are served.
@@ -54,6 +56,10 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	return n.load()
+}
+
+func (n *node) load() (*Config, error) {
 	n.readFiles()
 	for _, table := range n.runtimeTables {
 		n.runtime(table.leaf(), table)

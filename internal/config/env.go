@@ -61,7 +61,7 @@ func (v value) envFile(reserved map[string]string) fleet.Env {
 	if file == "" {
 		return nil
 	}
-	text, err := readText(file)
+	text, err := v.report.files.read(file)
 	if err != nil {
 		v.errorf("%s: cannot read %s: %v", v.name(), file, cause(err))
 	}

@@ -91,7 +91,8 @@ func (n *node) checkListeners() {
 		if address.Addr == n.ControlSocket {
 			n.listen.errorf("%s: %s is the control socket: give the gateway another path", n.listen.name(), address.Addr)
 		}
-		if !isLocal(address) && len(n.keyTables) == 0 && !n.open.given() && !n.incomplete {
+		needsKeys := !isLocal(address) && !n.open.given()
+		if n.needsKeys = n.needsKeys || needsKeys; needsKeys && len(n.keyTables) == 0 && !n.incomplete {
 			n.listen.errorf("%s: anyone who can reach %s could use the models with no key: %s, listen on 127.0.0.1, or %s to accept that",
 				n.listen.name(), address.Addr, protect, consent)
 		}

@@ -52,14 +52,14 @@ func newNode(path string) (*node, error) {
 }
 
 func (n *node) readFiles() {
-	files, err := filesOf(n.Path)
+	files, err := n.report.files.list(n.Path)
 	if err != nil {
 		n.report.add(unreadable(filepath.Join(filepath.Dir(n.Path), "conf.d"), err))
 		n.incomplete = true
 	}
 	given := map[string]value{}
 	for _, file := range files {
-		text, err := readText(file)
+		text, err := n.report.files.read(file)
 		if err != nil {
 			n.report.add(unreadable(file, err))
 			n.incomplete = true
@@ -122,14 +122,17 @@ func (n *node) finish() (*Config, error) {
 	n.placeSocket()
 	n.checkListeners()
 	n.checkTLS()
-	n.readKeys(n.readModels())
+	if served := n.readModels(); !n.report.files.replayed {
+		n.readKeys(served)
+	}
 	for _, table := range n.pluginTables {
 		n.Plugins = append(n.Plugins, n.readPlugin(table))
 	}
 	if err := n.report.err(); err != nil {
 		return nil, err
 	}
-	config := n.Config // a copy, so that the files' text is not kept alive
+	config := n.Config // a copy, so that the parsed files are not kept alive
+	config.Snapshot = n.report.files.Snapshot
 	config.Warnings = n.report.sorted(n.report.warnings)
 	return &config, nil
 }

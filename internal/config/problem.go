@@ -47,6 +47,7 @@ const maxProblems = 200
 type report struct {
 	main               string // the file whose problems come first
 	problems, warnings Problems
+	files              shelf
 }
 
 func (r *report) full() bool { return len(r.problems) >= maxProblems }

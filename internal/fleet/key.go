@@ -4,16 +4,18 @@ import "crypto/sha256"
 
 // A Key is a named secret that lets its holder use the gateway. The secret itself is not kept.
 type Key struct {
-	Name   string
-	Digest [sha256.Size]byte
+	Name   string            `json:"name"`
+	Digest [sha256.Size]byte `json:"sha256"`
 
-	Priority       int      // higher goes first
-	Models         []string // the names of those that it may use; nil for all
-	MaxConcurrency int      // requests under way at once, over all models; zero for no limit
-	TenantHeader   string   // splits the key into a tenant for each value of this header
+	Priority       int      `json:"priority,omitempty"`        // higher goes first
+	Models         []string `json:"models,omitempty"`          // the names of those that it may use; nil for all
+	MaxConcurrency int      `json:"max_concurrency,omitempty"` // requests under way at once, over all models; zero for no limit
+	TenantHeader   string   `json:"tenant_header,omitempty"`   // splits the key into a tenant for each value of this header
 
 	// What its holder may decide for a request, through headers or body fields.
-	MayRaisePriority, MayNameTenant, MayPinWorker bool
+	MayRaisePriority bool `json:"may_raise_priority,omitempty"`
+	MayNameTenant    bool `json:"may_name_tenant,omitempty"`
+	MayPinWorker     bool `json:"may_pin_worker,omitempty"`
 }
 
 // Access is who may use the gateway, and as what.

@@ -28,6 +28,26 @@ type State struct {
 	Models   []ModelState
 }
 
+// Model returns the model of that name, or the zero ModelState.
+func (s State) Model(name string) ModelState {
+	for _, m := range s.Models {
+		if m.Model.Name == name {
+			return m
+		}
+	}
+	return ModelState{}
+}
+
+// Configured returns the models that have not been removed.
+func (s State) Configured() (models []Model) {
+	for _, m := range s.Models {
+		if !m.Removed {
+			models = append(models, m.Model)
+		}
+	}
+	return models
+}
+
 // Hardware is the last inventory and how far it can be trusted.
 type Hardware struct {
 	Inventory
@@ -38,7 +58,8 @@ type Hardware struct {
 
 // ModelState is one model and its workers.
 type ModelState struct {
-	Model    Model // only the name, for one that has left the configuration
+	Model    Model
+	Removed  bool // it has left the configuration, so Model has only the name
 	Stopped  bool
 	Asleep   bool // it loads on demand, and is not loaded
 	Routes   Routes

@@ -64,3 +64,13 @@ type Diagnosis struct {
 	Line      string `json:"line,omitempty"` // the engine's own words
 	Permanent bool   `json:"permanent"`      // starting it again as it is cannot help
 }
+
+// A StartFailure is the attempt that made a change fail.
+type StartFailure struct {
+	Attempt Attempt `json:"attempt"`
+	Diagnosis
+}
+
+func (f *StartFailure) Error() string {
+	return f.Attempt.Worker.String() + " failed to start: " + f.Reason
+}

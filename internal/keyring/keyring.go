@@ -142,7 +142,7 @@ func (r Ring) Remove(name string, force bool) error {
 	case !ok:
 		return refuse("there is no key %q: `launcherctl key list` shows those that there are", name)
 	case k.File != r.tableFile(name) || !k.Alone:
-		return refuse("key %q is written by hand: delete its table at %s, and restart launcherd", name, k.Place())
+		return refuse("key %q is written by hand: delete its table at %s, and run `launcherctl apply`", name, k.Place())
 	case len(keys) == 1 && !force:
 		return refuse("%q is the last key, and with none the gateway serves anyone who can reach it: add another first, or use --force", name)
 	}

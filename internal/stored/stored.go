@@ -37,6 +37,11 @@ func Publish[T any](path string, version int, data T) error {
 	return write(path, version, data, renameio.WithStaticPermissions(0o644))
 }
 
+// WritePrivate is Write for a file that holds secrets, which only its owner may read.
+func WritePrivate[T any](path string, version int, data T) error {
+	return write(path, version, data, renameio.WithStaticPermissions(0o600))
+}
+
 func write[T any](path string, version int, data T, options ...renameio.Option) error {
 	text, err := json.MarshalIndent(envelope[T]{version, data}, "", "  ")
 	if err != nil {

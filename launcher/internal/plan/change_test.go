@@ -138,6 +138,7 @@ func TestVerdictWaitsForEveryWorkerAndLetsOneFailurePass(t *testing.T) {
 		"given up on":      {fleet.WorkerState{Phase: fleet.Failed, FailedStarts: 1}, false, true},
 		"an old failure":   {fleet.WorkerState{Phase: fleet.Failed, FailedStarts: 9, Replacing: true}, false, false},
 	} {
+		c.worker.Failure = &fleet.Diagnosis{}
 		state := fleet.State{Models: []fleet.ModelState{{Model: fleet.Model{Name: "m"}, Workers: []fleet.WorkerState{{Phase: fleet.Ready}, c.worker}}}}
 		if done, failed := Verdict(state, []string{"m"}); done != c.done || (failed != nil) != c.failed {
 			t.Errorf("%s: done is %v, and failed %v", name, done, failed)

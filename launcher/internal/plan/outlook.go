@@ -26,25 +26,3 @@ func Outlook(m Model, workers []fleet.WorkerState) (coming bool, reason string) 
 		return false, "it has no other worker"
 	}
 }
-
-// triesOnTrial lets one failure pass that a retry may mend, such as a port that was taken.
-const triesOnTrial = 2
-
-// Verdict says how a change to some models has gone: it is done once each of
-// their workers is ready or can get no devices, and has failed once one cannot start.
-func Verdict(s fleet.State, changed []string) (done bool, failed *fleet.WorkerState) {
-	done = true
-	for _, m := range s.Models {
-		if !slices.Contains(changed, m.Model.Name) {
-			continue
-		}
-		for _, w := range m.Workers {
-			givenUp := w.Phase == fleet.Failed && w.RetryAt.IsZero()
-			if !w.Replacing && (givenUp || w.FailedStarts >= triesOnTrial) {
-				return false, &w
-			}
-			done = done && (w.Blocked || w.Phase == fleet.Ready && !w.Replacing)
-		}
-	}
-	return done, nil
-}

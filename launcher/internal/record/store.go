@@ -91,3 +91,14 @@ func (s Store) All() ([]Record, error) {
 	}
 	return records, nil
 }
+
+// Running returns the specs of the attempts that run, as far as they can be read.
+func (s Store) Running() (specs []Spec) {
+	records, _ := s.All()
+	for _, r := range records {
+		if spec, err := r.Spec(); err == nil && r.Running() {
+			specs = append(specs, spec)
+		}
+	}
+	return specs
+}
