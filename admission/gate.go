@@ -26,7 +26,7 @@ type Gate struct {
 	core   *gate.Gate
 	timer  *time.Timer // one for all waiters
 	alarm  time.Time   // what timer is set for; zero while it is stopped
-	notify func(News)
+	wanted func()
 }
 
 // New returns a gate with no workers. Until the first call of [Gate.Route], one counts as coming.
@@ -44,17 +44,12 @@ func (g *Gate) SetLimits(limits fleet.Limits) {
 	g.change(func(now time.Time) { g.core.SetLimits(now, limits) })
 }
 
-// News is what the owner of the workers may want to act on at once: a request is
-// Wanted while no worker serves, a worker that left the routes is Drained, or the
-// gate has become Idle.
-type News = gate.News
-
-// Notify has f called with each piece of news, once [Gate.Usage] shows it. f runs
-// on the goroutine of a request. It may use the gate, and must not block.
-func (g *Gate) Notify(f func(News)) {
+// OnWanted has f called when a request comes while no worker serves, once
+// [Gate.Usage] shows it. f runs on the request's goroutine, and must not block.
+func (g *Gate) OnWanted(f func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.notify = f
+	g.wanted = f
 }
 
 // Admit claims a place on a worker for r, waiting its turn if there is none.
@@ -109,15 +104,15 @@ func (g *Gate) Progressed(a fleet.Attempt) bool {
 	return g.core.Progressed(a)
 }
 
-// change runs f under the lock, and then passes on any news.
+// change runs f under the lock, and then says if a worker is wanted.
 func (g *Gate) change(f func(now time.Time)) {
-	if news, notify := g.locked(f); news != (News{}) && notify != nil {
-		notify(news)
+	if wanted := g.locked(f); wanted != nil {
+		wanted()
 	}
 }
 
 // locked runs f, then sets the timer for the core's next deadline.
-func (g *Gate) locked(f func(now time.Time)) (News, func(News)) {
+func (g *Gate) locked(f func(now time.Time)) (wanted func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := time.Now()
@@ -132,7 +127,10 @@ func (g *Gate) locked(f func(now time.Time)) (News, func(News)) {
 		g.timer.Reset(next.Sub(now))
 	}
 	g.alarm = next
-	return g.core.TakeNews(), g.notify
+	if g.core.TakeWanted() {
+		return g.wanted
+	}
+	return nil
 }
 
 func (g *Gate) ring() {

@@ -45,38 +45,20 @@ func TestG2NewLimitsKeepTicketsAndWaiters(t *testing.T) {
 	})
 }
 
-func TestTheOwnerOfTheWorkersHearsWhatItCanActOn(t *testing.T) {
+func TestOnlyARequestThatFindsNoWorkerAsksForOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, heard := newGate(2), make(chan admission.News, 8)
-		g.Notify(func(news admission.News) {
-			if u := g.Usage(); news.Wanted && u.Queued == 0 || news.Idle && u.InFlight > 0 {
-				t.Errorf("%+v came with %+v", news, u)
-			}
-			heard <- news
-		})
-		expect := func(want ...admission.News) {
-			t.Helper()
-			var got []admission.News
-			for synctest.Wait(); len(heard) > 0; {
-				got = append(got, <-heard)
-			}
-			if !slices.Equal(got, want) {
-				t.Errorf("heard %+v, want %+v", got, want)
-			}
-		}
+		g := newGate(2)
+		var queued []int
+		g.OnWanted(func() { queued = append(queued, g.Usage().Queued) })
 		granted := make(chan *admission.Ticket)
 		go func() { granted <- admit(t, g) }()
-		expect(admission.News{Wanted: true})
+		synctest.Wait()
 		g.Route(routes(0))
-		first, second := <-granted, admit(t, g)
-		g.Route(routes(1))
-		first.Release(admission.Served)
-		third := admit(t, g)
-		expect()
-		second.Release(admission.Served)
-		expect(admission.News{Drained: true})
-		third.Release(admission.Served)
-		expect(admission.News{Idle: true})
+		(<-granted).Release(admission.Served)
+		admit(t, g).Release(admission.Served)
+		if !slices.Equal(queued, []int{1}) {
+			t.Errorf("want one call, with the request in the queue; got calls with %v", queued)
+		}
 	})
 }
 

@@ -131,7 +131,7 @@ func (d *daemon) leave() {
 	d.stopParts()
 	d.launcher.Leave()
 	d.traffic.monitor.ClosePorts()
-	d.traffic.Log.Close()
+	d.traffic.Close()
 	d.state.Close()
 }
 

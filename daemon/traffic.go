@@ -88,11 +88,7 @@ func (t *traffic) gateOf(m fleet.ModelState) *gate {
 	if g == nil {
 		feeding, end := context.WithCancel(context.Background())
 		g = &gate{admission.New(limits), limits, end}
-		g.Notify(func(n admission.News) {
-			if n.Wanted {
-				t.wanted()
-			}
-		})
+		g.OnWanted(func() { t.wanted() }) // which is set only once the launcher has published its first state
 		go t.monitor.Feed(feeding, name, g.Gate)
 		t.gates[name] = g
 	} else if g.limits != limits && !m.Removed {

@@ -12,7 +12,7 @@ import (
 
 // sharedMemory returns a maker of paths in /dev/shm, whose files are removed with the test.
 func sharedMemory(t *testing.T) func(name string) string {
-	dir, err := os.MkdirTemp("/dev/shm", "launcherd-test-") // only for a name that is ours alone
+	dir, err := os.MkdirTemp("/dev/shm", "launcherd-test-") //nolint:usetesting // only for a name that is ours alone
 	must(t, err)
 	t.Cleanup(func() {
 		files, _ := filepath.Glob("/dev/shm/*" + filepath.Base(dir))

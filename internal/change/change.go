@@ -86,7 +86,7 @@ func (c *Controller) Start(w Workers) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.workers = w; c.current != c.history.good {
-		c.begin(&job{to: c.current, atStart: true})
+		_, _ = c.begin(&job{to: c.current, atStart: true}) // which fails only once closed
 	}
 }
 

@@ -69,7 +69,7 @@ func (l ledger) afterReboot() (kept, lifted ledger) {
 func (l ledger) withFaults(inv fleet.Inventory) ledger {
 	for _, d := range inv.Devices {
 		if old, rest, _ := l.find(fleet.Quarantine, d, inv); judge(d.Health).remedy.exceeds(old.Remedy) {
-			l = append(rest, quarantineOf(d, judge(d.Health), old.Since))
+			l = slices.Concat(rest, ledger{quarantineOf(d, judge(d.Health), old.Since)})
 		}
 	}
 	return l

@@ -36,8 +36,7 @@ type Gate struct {
 
 	pace   pace
 	broken casualties
-	news   News
-	busy   bool // when the news was last taken
+	wanted bool // a request has come while no worker served
 }
 
 // New returns a gate with no workers yet, and one counted as coming.
@@ -150,19 +149,10 @@ func (g *Gate) Close(now time.Time) {
 	g.turnAway(now)
 }
 
-// News is what the owner of the workers may want to act on at once.
-type News struct {
-	Wanted  bool // a request has come while no worker serves
-	Drained bool // a worker that has left the routes has lost its last request
-	Idle    bool // the last request has gone
-}
-
-// TakeNews returns what has happened since it was last called.
-func (g *Gate) TakeNews() News {
-	news, busy := g.news, g.inFlight+g.queued() > 0
-	news.Idle = g.busy && !busy
-	g.news, g.busy = News{}, busy
-	return news
+// TakeWanted reports whether, since it was last called, a request has come while no worker served.
+func (g *Gate) TakeWanted() (wanted bool) {
+	wanted, g.wanted = g.wanted, false
+	return wanted
 }
 
 // Usage returns what the gate holds.
@@ -204,7 +194,7 @@ func (g *Gate) enter(now time.Time, c *Call) bool {
 	}
 	c.place = fair.Place[*Call]{Value: c, Cost: min(max(r.Cost, 1), maxCost), Bytes: r.Bytes}
 	g.fair.Enter(now, &c.place, r.Priority, r.Tenant)
-	g.news.Wanted = g.news.Wanted || g.pool.Size() == 0
+	g.wanted = g.wanted || g.pool.Size() == 0
 	return true
 }
 
@@ -224,7 +214,6 @@ func (g *Gate) end(now time.Time, c *Call, o Outcome) {
 		g.inFlight--
 		g.lastUsed = now
 		g.pool.Release(now, &c.claim)
-		g.news.Drained = g.news.Drained || w.Idle() && !g.pool.Has(c.Route.Attempt)
 		owed := c.tokens()
 		switch o {
 		case Served:

@@ -36,9 +36,6 @@ type Worker struct {
 // Route returns where the worker is.
 func (w *Worker) Route() fleet.Route { return w.route }
 
-// Idle reports whether no request is open on the worker.
-func (w *Worker) Idle() bool { return len(w.open) == 0 }
-
 // Progress notes that the worker has produced something. It is called for every
 // token, so all but the first since Progressed only read.
 func (w *Worker) Progress() {

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"launcherd/internal/fleet"
@@ -82,10 +83,10 @@ func (p *planner) stuck(w Worker) bool {
 }
 
 func (p *planner) describeStuck(w Worker) string {
-	text := "its processes have outlived SIGKILL, so they may be stuck in the driver, which only a reset or a reboot ends"
+	parts := []string{"its processes have outlived SIGKILL, so they may be stuck in the driver, which only a reset or a reboot ends"}
 	for _, index := range w.Placement.Devices {
 		d, _ := p.Hardware.Device(index)
-		text += fmt.Sprintf("; it keeps GPU %d%s", index, Holders(d))
+		parts = append(parts, fmt.Sprintf("it keeps GPU %d%s", index, Holders(d)))
 	}
-	return text
+	return strings.Join(parts, "; ")
 }

@@ -64,7 +64,7 @@ func (p *planner) makeRoom(wanted Wanted, unplaced []placement.Unplaced) {
 	if fewest >= len(unplaced) {
 		return
 	}
-	for i := len(tenants) - 1; i >= 0; i-- { // those with the best claim are the first to be spared
+	for i := range slices.Backward(tenants) { // those with the best claim are the first to be spared
 		if fewer := slices.Delete(slices.Clone(tenants), i, i+1); missing(fewer) <= fewest {
 			tenants = fewer
 		}

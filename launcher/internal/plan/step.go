@@ -34,9 +34,10 @@ func (p *planner) step(w *Worker) {
 			p.do(w, Action{Verb: Stop})
 		}
 	case fleet.Ready:
-		if fate.when == Now {
+		switch fate.when {
+		case Now:
 			p.do(w, Action{Verb: Drain, Why: fate.why})
-		} else if fate.when == InTurn {
+		case InTurn:
 			p.replaceInTurn(w, m, fate.why)
 		}
 	case fleet.Draining:
