@@ -172,7 +172,7 @@ func (d *daemon) prepare() (err error) {
 func (d *daemon) build() (err error) {
 	d.traffic = newTraffic(d.Config, d.front, d.Log)
 	d.changes = change.New(d.Config, d.traffic)
-	d.options.Proven, d.options.Shared = d.changes.Proven(), d.others.Sending
+	d.options.Vetted, d.options.Shared = d.changes.Vetted(), d.others.Sending
 	d.health = d.openHealth()
 	d.leases = d.openLeases()
 	if d.launcher, err = launcher.New(d.options, d.traffic); err != nil {

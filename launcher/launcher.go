@@ -35,8 +35,8 @@ type Options struct {
 	Launcherd string   // the program that runs Shim when called as `launcherd shim DIR`
 	Tethered  bool     // workers die with this process, and are not left for the next to adopt
 
-	// Proven, if set, is run in place of Models where there are workers to adopt, which a Try can then change with care.
-	Proven *[]fleet.Model
+	// Vetted, if set, is run in place of Models where there are workers to adopt, which a Try can then change with care.
+	Vetted *[]fleet.Model
 
 	// Hold, if set, returns an inventory with the holds that the driver knows
 	// nothing of. It is called often, and must leave its argument as it is.
@@ -114,8 +114,8 @@ func New(o Options, t Traffic) (*Launcher, error) {
 	if l.stopped, err = readStops(o.StateDir); err != nil {
 		return nil, err
 	}
-	if o.Proven != nil && len(l.host.Records.Running()) > 0 {
-		l.options.Models = *o.Proven
+	if o.Vetted != nil && len(l.host.Records.Running()) > 0 {
+		l.options.Models = *o.Vetted
 	}
 	l.wanted = want(l.options.Models, l.stopped)
 	if err := l.adopt(); err != nil {

@@ -7,6 +7,7 @@
 package change
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,7 +59,7 @@ func New(first *config.Config, t Traffic) *Controller {
 		c.record("configuration", true, "%v; the one in force takes its place", err)
 	}
 	if h.good == nil || h.good.Same(first) {
-		h.good = first
+		h.good, h.trial = first, nil
 	}
 	c.history = h
 	c.remember()
@@ -73,11 +74,11 @@ func New(first *config.Config, t Traffic) *Controller {
 	return c
 }
 
-// Proven returns the models of the last good configuration.
-func (c *Controller) Proven() *[]fleet.Model {
+// Vetted returns the models that the last daemon was running, or changing its workers to.
+func (c *Controller) Vetted() *[]fleet.Model {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return &c.history.good.Models
+	return &cmp.Or(c.history.trial, c.history.good).Models
 }
 
 // Start gives the controller its workers. If the files were edited while no

@@ -17,6 +17,7 @@ const historyVersion = 1
 type history struct {
 	good     *config.Config // the last that has proved itself
 	previous *config.Config // the good one before it
+	trial    *config.Config // one that has passed its checks, and that the workers are being changed to
 	rejected *config.Config // the last that was undone or rolled back, which no start takes up unasked
 	why      string
 }
@@ -26,6 +27,7 @@ type storedHistory struct {
 	Good     config.Snapshot `json:"good"`
 	Keys     []fleet.Key     `json:"keys"`
 	Previous config.Snapshot `json:"previous,omitzero"`
+	Trial    config.Snapshot `json:"trial,omitzero"`
 	Rejected config.Snapshot `json:"rejected,omitzero"`
 	Why      string          `json:"why,omitempty"`
 }
@@ -52,6 +54,7 @@ func readHistory(path, stateDir string) (h history, err error) {
 	}
 	h = history{good: good, why: s.Why}
 	h.previous, _ = s.Previous.Load() // one that is absent, or names a runtime that has gone, is not there to go back to
+	h.trial, _ = s.Trial.Load()
 	h.rejected, _ = s.Rejected.Load()
 	return h, nil
 }
@@ -64,7 +67,8 @@ func (h history) write(current *config.Config) error {
 		return c.Snapshot
 	}
 	return stored.WritePrivate(historyPath(current.StateDir), historyVersion, storedHistory{
-		Good: h.good.Snapshot, Keys: current.Access.Keys, Previous: snapshot(h.previous), Rejected: snapshot(h.rejected), Why: h.why,
+		Good: h.good.Snapshot, Keys: current.Access.Keys,
+		Previous: snapshot(h.previous), Trial: snapshot(h.trial), Rejected: snapshot(h.rejected), Why: h.why,
 	})
 }
 
@@ -75,7 +79,7 @@ func (h history) proved(c *config.Config) history {
 	if !c.Same(h.good) {
 		h.previous = h.good
 	}
-	if h.good = c; h.rejects(c) {
+	if h.good, h.trial = c, nil; h.rejects(c) {
 		h.rejected, h.why = nil, ""
 	}
 	return h

@@ -18,6 +18,10 @@ type job struct {
 	to      *config.Config
 	atStart bool // the daemon has started on it, so that its refusal is also its undoing
 	cancel  context.CancelFunc
+
+	// What it found when it took over, for a rollback that fails to put back.
+	history history
+	notice  Standing
 }
 
 // Report returns a recent change, or the zero Report for one that an earlier daemon began.
@@ -127,24 +131,38 @@ func (c *Controller) takeOver(j *job) (err error) {
 	if err == nil {
 		c.supersede(j, func(*job) bool { return true })
 		j.State, j.Step = Changing, ""
+		c.commit(j)
 	} else if !j.atStart {
 		c.refuse(j, err)
 	}
 	return err
 }
 
+// commit stores where a job is heading, so that a daemon that follows a reload or a
+// crash keeps the workers that are loading for it. What a rollback returns to is good already.
+func (c *Controller) commit(j *job) {
+	defer c.remember()
+	if !j.Rollback {
+		c.history.trial = c.current
+		return
+	}
+	j.history, j.notice = c.history, c.notice
+	c.history, c.notice = c.history.proved(c.current), Standing{}
+	if files, err := config.Load(c.current.Path); err == nil && !files.Same(c.current) {
+		c.reject(files, "`launcherctl rollback` has taken them back")
+	}
+}
+
 func (c *Controller) succeed(j *job) {
-	j.State, c.history, c.notice = Done, c.history.proved(c.current), Standing{}
-	switch {
-	case j.Rollback:
-		if files, err := config.Load(c.current.Path); err == nil && !files.Same(c.current) {
-			c.reject(files, "`launcherctl rollback` has taken them back")
-		}
+	if j.State = Done; j.Rollback {
 		c.record("rolled-back", false, "the earlier configuration is in force again")
-	case !j.Same:
+		return
+	}
+	c.history, c.notice = c.history.proved(c.current), Standing{}
+	c.remember()
+	if !j.Same {
 		c.record("applied", false, "the configuration is applied")
 	}
-	c.remember()
 }
 
 func (c *Controller) reject(files *config.Config, why string) {
@@ -158,10 +176,13 @@ func (c *Controller) undo(ctx context.Context, j *job, good *config.Config, caus
 	var err error
 	goesOn := c.step(ctx, func() {
 		j.blame(cause)
-		if j.State = Undoing; !j.Rollback {
+		if j.State = Undoing; j.Rollback {
+			c.history, c.notice = j.history, j.notice
+		} else {
 			c.reject(j.to, cause.Error())
-			c.remember()
 		}
+		c.history.trial = nil
+		c.remember()
 		c.record("undone", true, "the change is being undone: %v", cause)
 		err = c.enforce(good, c.current.Access.Keys)
 	})
