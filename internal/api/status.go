@@ -36,7 +36,9 @@ type Inventory struct {
 // A Model is one served name.
 type Model struct {
 	Name     string       `json:"name"`
+	Source   string       `json:"model"` // a repository or a path
 	Aliases  []string     `json:"aliases,omitempty"`
+	Adapters []string     `json:"adapters,omitempty"`
 	State    string       `json:"state"` // ready, degraded, starting, waiting, failed, unloaded, stopping or stopped
 	Window   int          `json:"window"`
 	InFlight int          `json:"in_flight"`
@@ -87,6 +89,7 @@ func (s *Server) status(trusted bool) Status {
 		usage := s.Traffic.Usage(m.Model.Name)
 		model := Model{
 			Name: m.Model.Name, Aliases: m.Model.Aliases, State: summary(m), Warnings: m.Warnings, Workers: []Worker{},
+			Source: m.Model.Source, Adapters: m.Model.Flags.LoRAs,
 			Window: usage.Window, InFlight: usage.InFlight, Queued: usage.Queued, Signal: usage.Signal,
 			Bands: usage.Bands, Reserve: usage.Reserve,
 		}

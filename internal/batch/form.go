@@ -51,8 +51,7 @@ func (s Settings) apply(body rows.Object) string {
 }
 
 func (s Settings) describe(id *identity) {
-	sorted := slices.SortedFunc(slices.Values(s.Body), func(a, b rows.Member) int { return strings.Compare(a.Name.Str, b.Name.Str) })
-	id.Settings = rows.Object(sorted).String()
+	id.Settings = s.Body.String()
 }
 
 // Requests is the form of OpenAI's batch files, in which each row is a whole request.

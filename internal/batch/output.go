@@ -40,6 +40,7 @@ func exists(path string) bool {
 // A Run is a job that holds the lock on its output, and knows which rows are there.
 type Run struct {
 	*Survey
+	models   []Choice
 	out      *os.File
 	answered set
 	errors   notes
@@ -48,9 +49,8 @@ type Run struct {
 	broken   error // a write has failed, and another would follow half a line
 }
 
-// Open takes up the job's output where an earlier run left it. The models are
-// those that the job's names stand for, so that an alias is no change of model.
-func (s *Survey) Open(ctx context.Context, models []string, show func(string)) (*Run, error) {
+// Open takes up the job's output where an earlier run left it.
+func (s *Survey) Open(ctx context.Context, models []Choice, show func(string)) (*Run, error) {
 	if err := s.checkOutput(); err != nil {
 		return nil, err
 	}
@@ -58,8 +58,13 @@ func (s *Survey) Open(ctx context.Context, models []string, show func(string)) (
 	if err != nil {
 		return nil, err
 	}
-	r := &Run{Survey: s, out: out, errors: notes{path: s.Output + errorsSuffix}, cut: notes{path: s.Output + cutSuffix}}
-	id := identity{Rows: s.rows, Input: s.digest, Shard: s.Shard.String(), Models: slices.Compact(slices.Sorted(slices.Values(models)))}
+	r := &Run{Survey: s, models: models, out: out, errors: notes{path: s.Output + errorsSuffix}, cut: notes{path: s.Output + cutSuffix}}
+	id := identity{Rows: s.rows, Input: s.digest, Shard: s.Shard.String()}
+	for _, choice := range models {
+		id.Models = append(id.Models, choice.Meaning)
+	}
+	slices.Sort(id.Models)
+	id.Models = slices.Compact(id.Models)
 	s.Form.describe(&id)
 	if err := r.resume(ctx, id, show); err != nil {
 		out.Close()

@@ -51,7 +51,7 @@ type sender struct {
 
 // Send sends the rows that have no answer yet, and writes each result as it comes.
 func (r *Run) Send(ctx context.Context, service Service, show func(Progress)) error {
-	s := &sender{Run: r, show: show, outlooks: make(chan outlook), outlook: service.look(ctx), lookedAt: time.Now()}
+	s := &sender{Run: r, show: show, outlooks: make(chan outlook), outlook: service.look(ctx, r.models), lookedAt: time.Now()}
 	if s.outlook.endpoint == "" {
 		return s.outlook.down
 	}
@@ -70,7 +70,7 @@ func (r *Run) Send(ctx context.Context, service Service, show func(Progress)) er
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return service.watch(ctx, s.outlooks) })
+	group.Go(func() error { return service.watch(ctx, r.models, s.outlooks) })
 	group.Go(func() error { return r.syncOften(ctx) })
 	group.Go(func() error {
 		defer finish()

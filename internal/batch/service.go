@@ -24,7 +24,6 @@ const (
 // A Service is the launcher that answers a run.
 type Service struct {
 	Status func(context.Context) (api.Status, error)
-	Models []string // as its status names them
 	Key    string
 	Shared bool // others use it too, and go first
 
@@ -37,25 +36,29 @@ type outlook struct {
 	room     int    // for requests outstanding
 	waiting  string // why nothing can be served for now
 	down     error  // why nothing will be, unless somebody acts
+	changed  error  // a name now stands for another model
 }
 
-func (s Service) look(ctx context.Context) outlook {
+func (s Service) look(ctx context.Context, models []Choice) outlook {
 	status, err := s.Status(ctx)
 	if err != nil {
 		return outlook{waiting: "waiting for launcherd", down: err}
 	}
-	return judge(status, s.Models)
+	return judge(status, models)
 }
 
-func judge(status api.Status, models []string) (o outlook) {
+func judge(status api.Status, models []Choice) (o outlook) {
 	o.endpoint = status.Endpoints[max(0, slices.IndexFunc(status.Endpoints, func(e string) bool { return strings.HasPrefix(e, "unix:") }))]
-	for _, name := range models {
-		i := slices.IndexFunc(status.Models, func(m api.Model) bool { return m.Name == name })
+	for _, m := range Models(models) {
+		i := slices.IndexFunc(status.Models, func(now api.Model) bool { return now.Name == m.Name })
 		if i < 0 {
-			o.waiting, o.down = "waiting for "+name, fmt.Errorf("launcherd no longer has the model %s", name)
+			o.waiting, o.down = "waiting for "+m.Name, fmt.Errorf("launcherd no longer has the model %s", m.Name)
 			continue
 		}
-		m := status.Models[i]
+		if status.Models[i].Source != m.Source {
+			o.changed = fmt.Errorf("stopped, because %s has been changed from %s to %s", m.Name, m.Source, status.Models[i].Source)
+		}
+		m = status.Models[i]
 		if o.room += room(m); m.State != "ready" && m.State != "degraded" {
 			o.waiting = fmt.Sprintf("%s is %s", m.Name, m.State)
 			if len(m.Workers) > 0 && m.Workers[0].Detail != "" {
@@ -91,17 +94,20 @@ func Down(m api.Model) error {
 }
 
 // watch sends outlooks until ctx ends, or returns why the service has been down for too long.
-func (s Service) watch(ctx context.Context, outlooks chan<- outlook) error {
+func (s Service) watch(ctx context.Context, models []Choice, outlooks chan<- outlook) error {
 	for up, tick := time.Now(), time.Tick(lookEvery); ; {
 		select {
 		case <-tick:
 		case <-ctx.Done():
 			return nil
 		}
-		o := s.look(ctx)
-		if o.down == nil {
+		o := s.look(ctx, models)
+		switch {
+		case o.changed != nil:
+			return o.changed
+		case o.down == nil:
 			up = time.Now()
-		} else if time.Since(up) > patience {
+		case time.Since(up) > patience:
 			return fmt.Errorf("gave up after waiting for %v: %w", patience, o.down)
 		}
 		select {

@@ -73,7 +73,34 @@ func (l *lines) next() (string, error) {
 	case len(l.buffer) == 0:
 		return "", io.EOF
 	case !utf8.Valid(l.buffer) || bytes.IndexByte(l.buffer, 0) >= 0:
-		return "", l.Errorf("this line has bytes that are not text; save the file as UTF-8, in JSON Lines or CSV")
+		return "", l.Errorf("this line has bytes that are not text; save the file as UTF-8 text")
 	}
 	return string(l.buffer), nil
+}
+
+// maxText bounds what ReadText reads.
+const maxText = 4 << 20
+
+// ReadText returns a small file's text, with Unix line endings and without the last of them.
+func ReadText(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	decoded, err := decode(file)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	var text strings.Builder
+	for lines := newLines(path, decoded); text.Len() <= maxText; {
+		line, err := lines.next()
+		if errors.Is(err, io.EOF) {
+			return strings.TrimSuffix(strings.ReplaceAll(text.String(), "\r\n", "\n"), "\n"), nil
+		} else if err != nil {
+			return "", err
+		}
+		text.WriteString(line)
+	}
+	return "", fmt.Errorf("%s is longer than the limit of %d MiB", path, maxText>>20)
 }
