@@ -87,7 +87,7 @@ func TestTheSandboxLeavesAnEngineWhatItNeeds(t *testing.T) {
 func TestAConfigurationThatIsBrokenAtInstallationIsNamedAndServesOnceMended(t *testing.T) {
 	t.Parallel()
 	b := boot(t)
-	b.write(modelConfig, "644", "[models.sim]\nmodle = 'org/sim'")
+	b.write(modelConfig, "644", "[models.sim]\nmodl = 'org/sim'")
 	o := b.try("dpkg", "-i", deb)
 	equal(t, "dpkg's exit status", o.code, 0)
 	contains(t, o.all(), modelConfig+":2", "did you mean model?")
