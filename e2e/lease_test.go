@@ -18,6 +18,8 @@ import (
 
 // These tests stand in for slurmd, and scripts for its commands. Those of e2e/host have the real ones.
 
+const noWait = "LAUNCHERD_PROLOG_TIMEOUT=0"
+
 // A grant is some of a node's GPUs, as Slurm has given them to a job.
 type grant struct {
 	n        *node
@@ -47,9 +49,9 @@ func (n *node) grant(gpus string) grant {
 	return g
 }
 
-func (g grant) hook(args ...string) *exec.Cmd {
-	cmd := g.n.command(append([]string{"slurm"}, args...)...)
-	cmd.Env = append(slices.Clone(cmd.Env), "PATH="+g.n.path("slurm"), "SLURM_CONF="+g.n.path("slurm/slurm.conf"), "SLURMD_NODENAME=n1",
+func (g grant) hook(name string, env ...string) *exec.Cmd {
+	cmd := g.n.command("slurm", name)
+	cmd.Env = append(slices.Concat(cmd.Env, env), "PATH="+g.n.path("slurm"), "SLURM_CONF="+g.n.path("slurm/slurm.conf"), "SLURMD_NODENAME=n1",
 		"SLURM_JOB_ID="+g.id, "SLURM_JOB_GPUS="+g.gpus, "CUDA_VISIBLE_DEVICES="+g.gpus)
 	return cmd
 }
@@ -118,7 +120,7 @@ func TestADeadDaemonsWorkerFailsAPrologUntilTheNextDaemonEndsIt(t *testing.T) {
 	n.grant("1").succeed("prolog")
 
 	job := n.grant("0")
-	equal(t, "exit status", execute(t, job.hook("prolog", "--timeout=0")).code, 1)
+	equal(t, "exit status", execute(t, job.hook("prolog", noWait)).code, 1)
 	contains(t, n.read("updates"), "State=DRAIN Reason=launcherd prolog: GPU 0 was not freed for job "+job.id, "still runs", "launcherd is not running")
 	prolog := job.hook("prolog")
 	must(t, prolog.Start())
@@ -133,7 +135,7 @@ func TestAPrologWaitsForAWorkersMemoryButNotForAnotherJobs(t *testing.T) {
 	n.awaitReady()
 	n.fakeGPUs(nvmltest.Node{GPUs: 1, Cards: map[int]nvmltest.Card{0: {UsedMiB: 70 << 10}}})
 	n.await("the memory is all that is in the way", func() bool { // at first it is the worker
-		o := execute(t, n.grant("0").hook("prolog", "--timeout=0"))
+		o := execute(t, n.grant("0").hook("prolog", noWait))
 		equal(t, "exit status", o.code, 1)
 		return o.code != 1 || strings.Contains(o.stderr, "70 GiB of GPU 0 is still taken")
 	})
@@ -150,6 +152,7 @@ func TestABrokenConfigurationOrAJobWithoutGPUsFailsNoHook(t *testing.T) {
 	equal(t, "leases", len(n.events("lease")), 0)
 
 	n.configure("[models.m\nmodel = ")
+	n.setenv("LAUNCHERD_PROLOG_TIMEOUT=90")
 	n.grant("0").succeed("prolog")
 	equal(t, "processes", n.processes(), nil)
 	equal(t, "updates", n.read("updates"), "")

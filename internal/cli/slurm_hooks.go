@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,16 +18,18 @@ import (
 	"launcherd/internal/slurm"
 )
 
+// timeoutVariable is not a flag, since slurm.conf passes none.
+const timeoutVariable = "LAUNCHERD_PROLOG_TIMEOUT"
+
 // healthLimit keeps a health check within the minute after which Slurm kills it.
 const healthLimit = 55 * time.Second
 
 func (a *app) prologCommand() *cobra.Command {
-	var timeout time.Duration
-	cmd := &cobra.Command{
+	return &cobra.Command{
 		Use:   "prolog",
 		Short: "Lease a job's GPUs, and wait until the models have left them",
 		Long: "Lease a job's GPUs, and wait until the models have left them.\n" +
-			"If they cannot be freed in time it drains the node, with the reason, and fails.",
+			"If they are not free within a minute, or " + timeoutVariable + ", it drains the node with the reason, and fails.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			job, err := slurm.ThisJob()
@@ -36,11 +39,19 @@ func (a *app) prologCommand() *cobra.Command {
 			if os.Geteuid() != 0 {
 				return errors.New("only root may take a lease: this command is for Prolog= in slurm.conf")
 			}
-			return a.hooks().Prolog(cmd.Context(), job, timeout)
+			return a.hooks().Prolog(cmd.Context(), job, a.prologTimeout())
 		},
 	}
-	cmd.Flags().DurationVar(&timeout, "timeout", time.Minute, "how long the GPUs may take to be free")
-	return cmd
+}
+
+func (a *app) prologTimeout() time.Duration {
+	text := os.Getenv(timeoutVariable)
+	timeout, err := time.ParseDuration(cmp.Or(text, "1m"))
+	if err != nil || timeout < 0 {
+		a.carryOn(fmt.Errorf("%s=%q is not a duration such as 90s, so it is a minute", timeoutVariable, text))
+		return time.Minute
+	}
+	return timeout
 }
 
 func (a *app) epilogCommand() *cobra.Command {
