@@ -142,7 +142,7 @@ $(OLD_GLIBC)/ready:
 	touch $@
 
 $(BOX)/ready:
-	scripts/systemd-box.sh build $(@D) munge slurmctld slurmd slurm-client
+	scripts/systemd-box.sh build $(@D) acl munge slurmctld slurmd slurm-client
 	touch $@
 
 $(PYTHON_LINT)/bin/mypy:
