@@ -77,9 +77,9 @@ func withLine(err error, text []byte) error {
 
 func validate(inv fleet.Inventory) error {
 	switch n := len(inv.Devices); {
-	case inv.Kind != fleet.GPU && inv.Kind != fleet.CPU:
-		return fmt.Errorf("its kind is %q: expected %q or %q", inv.Kind, fleet.GPU, fleet.CPU)
-	case inv.Kind == fleet.GPU && n == 0:
+	case inv.Kind != fleet.GPU && inv.Kind != fleet.TPU && inv.Kind != fleet.CPU:
+		return fmt.Errorf("its kind is %q: expected %q, %q or %q", inv.Kind, fleet.GPU, fleet.TPU, fleet.CPU)
+	case inv.Kind != fleet.CPU && n == 0:
 		return fmt.Errorf("it lists no devices; %s", howToSave)
 	case inv.Kind == fleet.CPU && n > 0:
 		return fmt.Errorf("its kind is %q, yet it lists devices: make it %q", fleet.CPU, fleet.GPU)

@@ -119,7 +119,7 @@ func TestBadFileIsRefusedWithItsCause(t *testing.T) {
 		"line 2: json: cannot unmarshal string":                       "{\n" + `"devices": [{"memory_bytes": "80GB"}]}`,
 		"it has version 2":                                            `{"version": 2, "devices": {}}`,
 		"lists no devices":                                            `{}`,
-		`its kind is "tpu"`:                                           `{"kind": "tpu"}`,
+		`its kind is "npu"`:                                           `{"kind": "npu"}`,
 		"yet it lists devices":                                        `{"kind": "cpu", "devices": [{}]}`,
 		"lists 65 devices":                                            `{"devices": [{}` + strings.Repeat(",{}", maxDevices) + `]}`,
 		"two devices have the index 1":                                `{"devices": [{"index": 1}, {}]}`,

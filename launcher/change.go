@@ -30,7 +30,7 @@ func (l *Launcher) Vet(ctx context.Context, models []fleet.Model, progress func(
 		return err
 	}
 	for _, m := range plan.Relaunched(state.Configured(), models) {
-		launch, err := l.host.Plan(m, fleet.Inventory{}, fleet.Placement{Worker: fleet.WorkerID{Model: m.Name}, Tensor: max(m.Parallel.Tensor, 1)}, 0)
+		launch, err := l.host.Plan(m, state.Hardware.Inventory, fleet.Placement{Worker: fleet.WorkerID{Model: m.Name}, Tensor: max(m.Parallel.Tensor, 1)}, 0)
 		if err == nil {
 			err = preflight.Run(ctx, m, launch.Command, l.host.Inherited.With(launch.Env), func(step string) { progress(m.Name + ": " + step) })
 		}

@@ -91,11 +91,11 @@ func (h *hardware) noteLeftover(s plan.Shortage, worker fleet.WorkerID) {
 func (h *hardware) notes() (notes []string) {
 	for _, d := range h.Devices {
 		if d.Hold.Kind != "" {
-			notes = append(notes, fmt.Sprintf("GPU %d is %s", d.Index, d.Hold.Reason))
+			notes = append(notes, fmt.Sprintf("%s %d is %s", h.Kind.Noun(), d.Index, d.Hold.Reason))
 		}
 		if left, ok := h.leftovers[d.Index]; ok {
 			holder := cmp.Or(plan.Holders(d), fmt.Sprintf(" (by no process that the driver lists, so it may take `nvidia-smi --gpu-reset -i %d`)", d.Index))
-			notes = append(notes, fmt.Sprintf("GPU %d: since %s left it, %s is still held%s", d.Index, left.worker, humanize.IBytes(uint64(d.Memory-d.Free)), holder))
+			notes = append(notes, fmt.Sprintf("%s %d: since %s left it, %s is still held%s", h.Kind.Noun(), d.Index, left.worker, humanize.IBytes(uint64(d.Memory-d.Free)), holder))
 		}
 	}
 	return notes

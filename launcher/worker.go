@@ -89,7 +89,7 @@ func (l *Launcher) start(w *worker, m fleet.Model, now time.Time) {
 	}
 	where := "the CPU"
 	if len(w.Placement.Devices) > 0 {
-		where = "GPU " + fleet.JoinIndexes(w.Placement.Devices)
+		where = l.hardware.Kind.Noun() + " " + fleet.JoinIndexes(w.Placement.Devices)
 	}
 	l.record(w, fleet.Event{Kind: "starting", Message: "is starting on " + where})
 	l.supervise(w, m, &launch)

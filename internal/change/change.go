@@ -131,6 +131,8 @@ func needsNewDaemon(old, next *config.Config) error {
 		return errors.New("[metrics] has changed: " + mend)
 	case old.Topology != next.Topology:
 		return errors.New("`devices.topology` has changed: " + mend)
+	case old.Sysfs != next.Sysfs:
+		return errors.New("`devices.sysfs` has changed: " + mend)
 	}
 	return nil
 }
@@ -170,7 +172,7 @@ func (c *Controller) enforce(next *config.Config, keys []fleet.Key) error {
 		return err
 	}
 	next.StateDir, next.ControlSocket = c.current.StateDir, c.current.ControlSocket
-	next.Metrics, next.Topology = c.current.Metrics, c.current.Topology
+	next.Metrics, next.Topology, next.Sysfs = c.current.Metrics, c.current.Topology, c.current.Sysfs
 	if err := c.traffic.Configure(next); err != nil {
 		return err
 	}

@@ -200,9 +200,13 @@ func (a *app) noteOutdated(ctx context.Context, client *api.Client) {
 	}
 }
 
-// hardware asks the driver what the node has, whatever the configuration says.
+// hardware looks at what the node has, whatever topology the configuration names.
 func (a *app) hardware(ctx context.Context) (fleet.Inventory, error) {
-	read, err := node.Inventory("", findLauncherd())
+	var here config.Config
+	if c, err := config.Load(a.configFile()); err == nil { // it may well lack the runtime that is to be installed
+		here.Sysfs = c.Sysfs
+	}
+	read, err := node.Inventory(&here, findLauncherd())
 	if err != nil {
 		return fleet.Inventory{}, err
 	}

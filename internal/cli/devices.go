@@ -23,8 +23,8 @@ import (
 func (a *app) devicesCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "devices",
-		Short: "Show the GPUs, their health, their links and who uses them",
-		Long:  "Show the GPUs, their health, their links and who uses them. It needs no daemon.\nWith --json it prints a file that `devices.topology` can name.",
+		Short: "Show the GPUs or TPU chips, their health, their links and who uses them",
+		Long:  "Show the GPUs or TPU chips, their health, their links and who uses them. It needs no daemon.\nWith --json it prints a file that `devices.topology` can name.",
 		Args:  noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			hardware, status, err := a.devices(cmd.Context())
@@ -50,7 +50,7 @@ func (a *app) devices(ctx context.Context) (hardware fleet.Hardware, status api.
 	if err != nil {
 		return hardware, status, err
 	}
-	read, err := node.Inventory(c.Topology, findLauncherd())
+	read, err := node.Inventory(c, findLauncherd())
 	if err != nil {
 		return hardware, status, err
 	}
@@ -84,27 +84,30 @@ func printDevices(w io.Writer, h fleet.Hardware, status api.Status) {
 		return
 	case h.Saved:
 		fmt.Fprintln(w, "From a saved topology.")
+	case h.Kind == fleet.TPU:
+		fmt.Fprintln(w, "From sysfs. Only root sees which chips other users' programs hold.")
 	default:
 		fmt.Fprintf(w, "Driver %s, CUDA %s.\n", h.Driver, h.CUDA)
 	}
 	if h.Stale {
 		fmt.Fprintf(w, "This is from %s: %s\n", humanize.Time(h.ReadAt), h.Error)
 	}
+	if h.Kind == fleet.TPU {
+		printChips(w, h, status)
+		return
+	}
 	cards := newTable(w, "GPU", "NAME", "MEMORY", "FREE", "NUMA", "HEALTH", "USE")
 	header := []string{"LINKS"}
 	for _, d := range h.Devices {
-		var memory, free, numa string
+		var memory, free string
 		if d.Memory > 0 {
 			memory, free = humanize.IBytes(uint64(d.Memory)), humanize.IBytes(uint64(d.Free))
 		}
-		if d.NUMA != fleet.UnknownNUMA {
-			numa = strconv.Itoa(d.NUMA)
-		}
-		cards.row(d.Index, d.Name, memory, free, numa, condition(d, h.Saved), strings.Join(uses(d, status), ", "))
+		cards.row(d.Index, d.Name, memory, free, numaOf(d), condition(d, h.Saved), strings.Join(uses(d, status), ", "))
 		header = append(header, strconv.Itoa(d.Index))
 	}
 	cards.print()
-	printTroubles(w, h.Devices)
+	printTroubles(w, h.Inventory)
 	if len(h.Devices) < 2 {
 		return
 	}
@@ -121,6 +124,22 @@ func printDevices(w io.Writer, h fleet.Hardware, status api.Status) {
 		links.row(row...)
 	}
 	links.print()
+}
+
+func printChips(w io.Writer, h fleet.Hardware, status api.Status) {
+	chips := newTable(w, "CHIP", "NAME", "MEMORY", "RANKS", "NUMA", "FILES", "USE")
+	for _, d := range h.Devices {
+		chips.row(d.Index, d.Name, humanize.IBytes(uint64(d.Memory)), max(d.Ranks, 1), numaOf(d), strings.Join(d.Files, " "), strings.Join(uses(d, status), ", "))
+	}
+	chips.print()
+	printTroubles(w, h.Inventory)
+}
+
+func numaOf(d fleet.Device) string {
+	if d.NUMA == fleet.UnknownNUMA {
+		return ""
+	}
+	return strconv.Itoa(d.NUMA)
 }
 
 // uses names a device's workers or, where it has none, the other programs on it.
@@ -164,13 +183,13 @@ func condition(d fleet.Device, saved bool) string {
 }
 
 // printTroubles spells out what the health column has only a word for.
-func printTroubles(w io.Writer, devices []fleet.Device) {
+func printTroubles(w io.Writer, inv fleet.Inventory) {
 	var lines []string
-	for _, d := range devices {
+	for _, d := range inv.Devices {
 		if outOfService(d) && d.Hold.Since.IsZero() {
-			lines = append(lines, fmt.Sprintf("GPU %d is %s", d.Index, d.Hold.Reason))
+			lines = append(lines, fmt.Sprintf("%s %d is %s", inv.Kind.Noun(), d.Index, d.Hold.Reason))
 		} else if outOfService(d) {
-			lines = append(lines, fmt.Sprintf("GPU %d is %s, since %s", d.Index, d.Hold.Reason, d.Hold.Since.Local().Format(time.DateTime)))
+			lines = append(lines, fmt.Sprintf("%s %d is %s, since %s", inv.Kind.Noun(), d.Index, d.Hold.Reason, d.Hold.Since.Local().Format(time.DateTime)))
 		}
 		for _, warning := range health.Warnings(d.Health) {
 			lines = append(lines, fmt.Sprintf("GPU %d %s", d.Index, warning))

@@ -85,11 +85,11 @@ func printPlan(w io.Writer, p fleet.Preview) {
 	for _, worker := range p.Workers {
 		where := "the CPU"
 		if p.Kind != fleet.CPU {
-			where = fmt.Sprintf("GPU %s: %s", fleet.JoinIndexes(worker.Devices), worker.Why)
+			where = fmt.Sprintf("%s %s: %s", p.Kind.Noun(), fleet.JoinIndexes(worker.Devices), worker.Why)
 		}
 		fmt.Fprintf(w, "%s %s on %s\n", worker.ID, changes[worker.Change], where)
 		if worker.OnSpare {
-			fmt.Fprintln(w, "    Those GPUs are spare, so the old worker serves until the new one is ready.")
+			fmt.Fprintf(w, "    Those %ss are spare, so the old worker serves until the new one is ready.\n", p.Kind.Noun())
 		} else if worker.Change == "replace" {
 			fmt.Fprintln(w, "    The old worker finishes its requests and stops first.")
 		}

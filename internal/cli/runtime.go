@@ -32,7 +32,7 @@ func (a *app) runtimeInstallCommand() *cobra.Command {
 		Use:   "install [NAME]",
 		Short: "Install a vLLM release that suits this node",
 		Long: `Install puts a vLLM release in a virtual environment called NAME ("default" unless given).
-The release suits the NVIDIA driver. With no GPU it is a slow CPU build, for trying things out.
+The release suits the NVIDIA driver or the TPUs. With neither it is a slow CPU build, for trying things out.
 A repeat of the same request does nothing, and a runtime in use is never replaced.`,
 		Example: `  launcherctl runtime install
   launcherctl runtime install next --version 0.35.0 --with lmcache`,
@@ -48,7 +48,7 @@ A repeat of the same request does nothing, and a runtime in use is never replace
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar((*string)(&req.Target), "target", string(install.Auto), "the `kind` of device: auto, cuda or cpu")
+	flags.StringVar((*string)(&req.Target), "target", string(install.Auto), "the `kind` of device: auto, cuda, tpu or cpu")
 	flags.StringVar(&req.Version, "version", "", "the vLLM `release` (default: one that suits the driver)")
 	flags.StringArrayVar(&req.With, "with", nil, "a further `package`; may be repeated")
 	flags.StringVar(&req.IndexURL, "index-url", "", "the package index's `URL` (default: pip's setting)")
@@ -63,11 +63,11 @@ func (a *app) installRuntime(ctx context.Context, req install.Request) error {
 		return usageError{err}
 	}
 	var node fleet.Inventory
-	if req.Target != install.CPU {
+	if req.Target == install.Auto || req.Target == install.CUDA {
 		var err error
 		// With --target cuda the driver may be yet to come, as when an image is prepared.
 		if node, err = a.hardware(ctx); err != nil && req.Target == install.Auto {
-			return fmt.Errorf("cannot tell which vLLM suits this node (choose with --target cuda or --target cpu): %w", err)
+			return fmt.Errorf("cannot tell which vLLM suits this node (choose with --target cuda, tpu or cpu): %w", err)
 		}
 	}
 	p := a.progress()

@@ -45,7 +45,7 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 		return
 	}
 	models := newTable(w, "MODEL", "STATE", "WINDOW", "IN FLIGHT", "QUEUED", "SIGNAL")
-	workers := newTable(w, "WORKER", "STATE", "FOR", "GPUS", "PID", "RESTARTS", "METRICS")
+	workers := newTable(w, "WORKER", "STATE", "FOR", strings.ToUpper(s.Inventory.Kind.Noun()+"s"), "PID", "RESTARTS", "METRICS")
 	notes := s.Inventory.Notes
 	for _, m := range s.Models {
 		if m.Window == 0 { // no worker serves

@@ -27,6 +27,7 @@ type Config struct {
 	Plugins       []fleet.Plugin // in the order written
 	Metrics       Metrics
 	Topology      string        // a saved inventory to use instead of probing; empty for none
+	Sysfs         string        // where TPUs are looked for; empty for /sys
 	Models        []fleet.Model // in the order written: the main file, then conf.d by name
 	Warnings      []Problem
 	Snapshot      Snapshot

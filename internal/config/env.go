@@ -18,6 +18,7 @@ var (
 // reservedEnv holds the variables that would undo launcherd's own work on a worker, each with its mend.
 var reservedEnv = map[string]string{
 	"CUDA_VISIBLE_DEVICES": "launcherd sets it for each worker: remove it, and choose GPUs with the model's devices key",
+	"TPU_VISIBLE_CHIPS":    "launcherd sets it for each worker: remove it, and choose chips with the model's devices key",
 	"VLLM_API_KEY":         "a worker is private, and a key would shut the gateway out of it: remove it, and give clients a key with `launcherctl key add` or [keys.NAME]",
 }
 

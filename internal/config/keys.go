@@ -32,6 +32,7 @@ var nodeKeys = scope[node]{readers: map[string]func(*node, value){
 	"metrics.host":         func(n *node, v value) { n.Metrics.Host = v.host() },
 	"metrics.first_port":   func(n *node, v value) { n.Metrics.FirstPort = v.count(1, 65535) },
 	"devices.topology":     func(n *node, v value) { n.Topology = v.path() },
+	"devices.sysfs":        func(n *node, v value) { n.Sysfs = v.sysfs() },
 	"runtimes":             func(n *node, v value) { n.runtimeTables = appendNamed(n.runtimeTables, v, maxNamed) },
 	"models":               func(n *node, v value) { n.modelTables = appendNamed(n.modelTables, v, maxNamed) },
 	"plugins":              func(n *node, v value) { n.pluginTables = appendNamed(n.pluginTables, v, maxNamed) },
@@ -101,8 +102,6 @@ var modelKeys = scope[model]{table: "models", readers: map[string]func(*model, v
 // unsupported holds the keys, and the values of keys, that are set aside for
 // features that this release lacks, each with what to do instead.
 var unsupported = map[string]string{
-	"devices.sysfs": "remove it",
-
 	"runtimes.kind=dynamo":    `use "vllm"`,
 	"runtimes.image":          "name an installed vLLM with command",
 	"runtimes.container":      "remove it",

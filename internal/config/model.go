@@ -43,7 +43,7 @@ func (n *node) readModel(table value) *model {
 		table.errorf(`%s does not say what to serve: add model = "org/name" or model = "/path/to/folder"`, table.name())
 	}
 	m.readArgs()
-	m.checkDevices()
+	n.checkDevices(m)
 	m.settleDemand()
 	m.settleDetector()
 	n.settlePolicy(m)
@@ -70,13 +70,13 @@ func (m *model) settleDemand() {
 	}
 }
 
-func (m *model) checkDevices() {
+func (n *node) checkDevices(m *model) {
 	each := m.Parallel.Devices(max(1, m.Parallel.Tensor))
 	need := each * max(1, m.Replicas)
 	if m.Memory != (fleet.Share{}) { // its replicas may share too
 		need = each
 	}
-	if m.Devices != nil && len(m.Devices) < need {
+	if m.Devices != nil && len(m.Devices) < need && !n.hasSplitChips() {
 		v := m.table.at("devices")
 		v.errorf("%s lists %d, and the model needs %d (%d for each replica): list more, or lower the replicas or the parallel sizes",
 			v.name(), len(m.Devices), need, each)

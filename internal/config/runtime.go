@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 	"launcherd/internal/paths"
 )
@@ -42,6 +43,7 @@ func (n *node) runtime(name string, user value) *runtime {
 	if r.Command == nil {
 		r.Command = installed(name)
 	}
+	r.Release = vllm.ReadRelease(r.Command)
 	switch {
 	case r.Command != nil:
 	case name == defaultRuntime:

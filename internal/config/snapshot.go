@@ -73,7 +73,7 @@ func (c *Config) WithKeys(keys []fleet.Key) (*Config, error) {
 // Same reports whether two configurations ask for the same, apart from their keys.
 func (c *Config) Same(other *Config) bool {
 	settings := func(c *Config) []any {
-		return []any{c.Gateway, c.Access.Objectives, c.Access.Origins, c.Metrics, c.Topology, c.Models, c.Plugins}
+		return []any{c.Gateway, c.Access.Objectives, c.Access.Origins, c.Metrics, c.Topology, c.Sysfs, c.Models, c.Plugins}
 	}
 	return reflect.DeepEqual(settings(c), settings(other))
 }

@@ -13,8 +13,17 @@ type Kind string
 // The kinds of node.
 const (
 	GPU Kind = "gpu"
+	TPU Kind = "tpu"
 	CPU Kind = "cpu"
 )
+
+// Noun returns what one of the node's devices is called.
+func (k Kind) Noun() string {
+	if k == TPU {
+		return "chip"
+	}
+	return "GPU"
+}
 
 // InventoryVersion is the version of an Inventory's JSON form, which operators
 // save and name as their topology.
@@ -45,12 +54,14 @@ const UnknownNUMA = -1
 // A Device is one accelerator. A saved nvidia-smi table gives only Index, NUMA
 // and Links; the rest is then zero, which means unknown.
 type Device struct {
-	Index      int          `json:"index"` // as nvidia-smi numbers it
+	Index      int          `json:"index"` // as nvidia-smi numbers it, or a TPU chip's place on the PCI bus
 	UUID       string       `json:"uuid,omitempty"`
 	Name       string       `json:"name,omitempty"`
 	BusID      string       `json:"bus_id,omitempty"`
 	Minor      *int         `json:"minor,omitempty"`      // the N of /dev/nvidiaN, which need not be Index
 	Capability string       `json:"capability,omitempty"` // CUDA compute capability, such as "9.0"
+	Files      []string     `json:"files,omitempty"`      // a TPU chip's, in /dev
+	Ranks      int          `json:"ranks,omitempty"`      // that a TPU chip holds; zero means one
 	Memory     int64        `json:"memory_bytes,omitempty"`
 	Free       int64        `json:"free_bytes"`        // meaningful only where Memory is known
 	Unified    bool         `json:"unified,omitempty"` // the memory is the host's own, as on GB10

@@ -23,6 +23,8 @@ type Model struct {
 	Devices  []int // only these, in the operator's order; nil for any
 	Memory   Share // of each device; zero for a model that does not ask to share
 
+	Split Split
+
 	Dir         string   // where relative paths in Args start
 	Args        []string // the operator's engine flags, as written, less secrets and served names
 	Flags       Flags    // what Args say
@@ -52,6 +54,7 @@ type Runtime struct {
 	Name      string
 	Command   []string // "serve MODEL FLAGS..." is appended; nil if no engine was found
 	Transport string   // "unix" or "tcp"
+	Release   Release
 }
 
 // Parallel is how one worker spreads over devices. Each size is at least one,

@@ -39,6 +39,10 @@ type Placement struct {
 	// was placed, or nil if none did. Afterwards their use cannot be told from ours.
 	Others []int64 `json:"others_bytes,omitempty"`
 
+	Pool Pool `json:"pool,omitempty"`
+	// MostLen is the context of a Short worker. For one in no pool, it is the value of VLLM_TPU_MOST_MODEL_LEN.
+	MostLen int `json:"most_model_len,omitempty"`
+
 	Why string `json:"why"` // for the operator: what made this the best group
 }
 

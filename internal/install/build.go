@@ -65,8 +65,11 @@ func buildIn(ctx context.Context, s slot, req Request, c choice, progress func(s
 
 func (b *builder) steps() []step {
 	first, last := step{"making a virtual environment", b.makeVenv}, step{"checking that vLLM loads", b.verify}
-	if b.release.target == CUDA {
-		return []step{first, {"installing vLLM " + b.release.version + " for CUDA (several GB)", b.installForCUDA}, last}
+	switch b.release.target {
+	case CUDA:
+		return []step{first, {"installing vLLM " + b.release.version + " for CUDA (several GB)", b.installWheel("vllm")}, last}
+	case TPU:
+		return []step{first, {"installing vllm-tpu " + b.release.version + " (several GB)", b.installWheel("vllm-tpu")}, last}
 	}
 	return []step{
 		first,
@@ -108,10 +111,12 @@ func (b *builder) uvInstall(ctx context.Context, packages []string, flags ...str
 	return b.run(ctx, list.String(), append(argv, flags...)...)
 }
 
-// installForCUDA compiles the bytecode now, because the service may not write here later.
-func (b *builder) installForCUDA(ctx context.Context) error {
-	packages := append([]string{"vllm==" + b.release.version}, b.req.With...)
-	return b.uvInstall(ctx, packages, "--only-binary", "vllm", "--compile-bytecode")
+// installWheel compiles the bytecode now, because the service may not write here later.
+func (b *builder) installWheel(name string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		packages := append([]string{name + "==" + b.release.version}, b.req.With...)
+		return b.uvInstall(ctx, packages, "--only-binary", name, "--compile-bytecode")
+	}
 }
 
 func (b *builder) installForCPU(ctx context.Context) error {
@@ -135,7 +140,11 @@ func (b *builder) compileKernels(ctx context.Context) error {
 }
 
 func (b *builder) verify(ctx context.Context) error {
-	if b.release.target == CUDA {
+	switch b.release.target {
+	case TPU:
+		// Importing vLLM would load tpu-inference, which asks the cloud's metadata service. And a worker may have the chips.
+		return b.run(ctx, "", b.bin("python"), "-c", "import torch, importlib.util as u; assert u.find_spec('vllm') and u.find_spec('libtpu')")
+	case CUDA:
 		// The command itself wants a GPU, which a machine that prepares images lacks.
 		return b.run(ctx, "", b.bin("python"), "-c", "import torch, vllm")
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -119,6 +120,25 @@ func requireError(t *testing.T, err error, words ...string) {
 		if err == nil || !strings.Contains(err.Error(), word) {
 			t.Fatalf("got error %v, want one with %q", err, word)
 		}
+	}
+}
+
+func TestATPUHostGetsVLLMTPUWhichIsNeverImported(t *testing.T) {
+	f := newFixture(t)
+	tpus := fleet.Inventory{Kind: fleet.TPU}
+	t.Setenv("FAKE_PYTHON", "3.11")
+	_, err := Install(t.Context(), f.req, tpus, func(string) {})
+	requireError(t, err, "needs Python 3.12, and", "is 3.11")
+
+	t.Setenv("FAKE_PYTHON", "3.12")
+	result, err := Install(t.Context(), f.req, tpus, func(string) {})
+	f.must(err)
+	f.requireState(true, 1)
+	if got := f.noted("packages"); got != "vllm-tpu==0.32.0\n" || result.Target != TPU {
+		t.Errorf("installed %q as %+v", got, result)
+	}
+	if run := regexp.MustCompile(`(?m)^vllm .*|import [\w, .]*\b(vllm|jax|tpu_inference)`).FindString(f.noted("calls")); run != "" {
+		t.Errorf("%q would ask the cloud's metadata service", run)
 	}
 }
 

@@ -43,8 +43,8 @@ func surveyHost(ctx context.Context, req Request, c choice) (h host, err error) 
 	if h.free, h.avx2, err = measureMachine(req.Dir); err != nil {
 		return host{}, fmt.Errorf("cannot measure the free space in %s: %w", req.Dir, err)
 	}
-	compiler := map[Target]string{CUDA: "gcc", CPU: "g++"}[c.target]
-	if out, err := exec.CommandContext(ctx, compiler, "-dumpversion").Output(); err == nil {
+	if compiler, needed := (map[Target]string{CUDA: "gcc", CPU: "g++"})[c.target]; needed {
+		out, _ := exec.CommandContext(ctx, compiler, "-dumpversion").Output() // one that is missing has no version
 		h.gcc = parseVersion(string(out))
 	}
 	if req.Python == "" {
@@ -94,14 +94,18 @@ func (p python) check(c choice) error {
 		if p.Path != "" {
 			found = p.Path + " is " + p.Version
 		}
-		return fmt.Errorf("vLLM %s needs Python %s to %s, and %s: install one (such as the package python%[2]s), or name one with --python",
-			c.version, c.python[0], c.python[1], found)
+		suitable := c.python[0].String()
+		if c.python[1] != c.python[0] {
+			suitable += " to " + c.python[1].String()
+		}
+		return fmt.Errorf("vLLM %s needs Python %s, and %s: install one (such as the package python%s), or name one with --python",
+			c.version, suitable, found, c.python[0])
 	}
 	var errs []error
 	if !p.Venv {
 		errs = append(errs, fmt.Errorf("%s cannot make virtual environments: install the package python%s-venv", p.Path, p.Version))
 	}
-	if !p.Headers {
+	if !p.Headers && c.target != TPU {
 		errs = append(errs, fmt.Errorf("%s has no C headers, which vLLM's kernels are compiled against: install the package python%s-dev (or -devel)", p.Path, p.Version))
 	}
 	return errors.Join(errs...)
@@ -119,7 +123,7 @@ func (h host) check(c choice) error {
 	if c.target == CPU && !h.avx2 {
 		errs = append(errs, errors.New("the CPU build needs an x86-64 processor with AVX2, and this is none: use another machine"))
 	}
-	if need := map[Target]uint64{CUDA: 12 * humanize.GByte, CPU: 8 * humanize.GByte}[c.target]; h.free < need {
+	if need := map[Target]uint64{CUDA: 12 * humanize.GByte, TPU: 12 * humanize.GByte, CPU: 8 * humanize.GByte}[c.target]; h.free < need {
 		errs = append(errs, fmt.Errorf("it needs %s of disk, and %s are free: make room, or choose another --dir", humanize.Bytes(need), humanize.Bytes(h.free)))
 	}
 	return errors.Join(errs...)

@@ -12,6 +12,11 @@ import (
 // cpuRelease is the release that the files in recipe are written for.
 const cpuRelease = "0.33.0"
 
+// tpuRelease is the preferred release of vllm-tpu, whose wheel is for one Python.
+const tpuRelease = "0.32.0"
+
+var tpuPython = version{3, 12}
+
 // A series is a run of vLLM releases whose published wheels need the same of a node.
 type series struct {
 	since      version
@@ -39,6 +44,9 @@ type choice struct {
 // choose finds the release for a request on a node, or says why none will run there.
 func choose(req Request, node fleet.Inventory) (choice, error) {
 	asked := strings.TrimPrefix(req.Version, "v")
+	if req.Target == TPU || req.Target == Auto && node.Kind == fleet.TPU {
+		return choice{TPU, cmp.Or(asked, tpuRelease), [2]version{tpuPython, tpuPython}, ""}, nil
+	}
 	if req.Target == CPU || req.Target == Auto && node.Kind != fleet.GPU {
 		if asked != "" && asked != cpuRelease {
 			return choice{}, fmt.Errorf("only vLLM %s has a CPU build here: leave out --version, or add --target cuda to prepare for GPUs", cpuRelease)

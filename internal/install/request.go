@@ -14,10 +14,11 @@ import (
 // A Target is what a runtime computes on.
 type Target string
 
-// The targets. Auto is CUDA where the node has GPUs, and otherwise CPU.
+// The targets. Auto is whichever the node has, and CPU where it has neither.
 const (
 	Auto Target = "auto"
 	CUDA Target = "cuda"
+	TPU  Target = "tpu"
 	CPU  Target = "cpu"
 )
 
@@ -46,8 +47,8 @@ func (r Request) Check() error {
 		return fmt.Errorf(`cannot name a runtime %q: use up to 64 letters, digits, "-" and "_", as in "vllm-0_35"`, r.Name)
 	case r.Dir == "":
 		return errors.New("--dir is empty: name the folder that holds runtimes")
-	case r.Target != Auto && r.Target != CUDA && r.Target != CPU:
-		return fmt.Errorf("unknown --target %q: use auto, cuda or cpu", r.Target)
+	case r.Target != Auto && r.Target != CUDA && r.Target != TPU && r.Target != CPU:
+		return fmt.Errorf("unknown --target %q: use auto, cuda, tpu or cpu", r.Target)
 	case r.Version != "" && !validVersion.MatchString(r.Version):
 		return fmt.Errorf("--version %q is not a release of vLLM: give all three numbers, as in %s", r.Version, cpuRelease)
 	case r.IndexURL != "" && !isIndexURL(r.IndexURL):

@@ -3,6 +3,7 @@ package vllm
 import (
 	"bytes"
 	"fmt"
+	"iter"
 	"regexp"
 	"slices"
 	"syscall"
@@ -43,7 +44,7 @@ func Diagnose(log []byte, exit fleet.Exit) fleet.Diagnosis {
 			Permanent: true,
 		}
 	}
-	for _, signatures := range [][]logSignature{failureCauses, failureClasses} {
+	for _, signatures := range [][]logSignature{tpuFailures, failureCauses, failureClasses} {
 		if diagnosis, ok := words.match(signatures); ok {
 			return diagnosis
 		}
@@ -96,11 +97,7 @@ func readLastWords(log []byte) lastWords {
 		stage int
 		dying bool
 	)
-	for raw := range bytes.FieldsFuncSeq(log, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		line := parseLogLine(raw)
-		if line.text == "" || line.indented && !pydanticDetail.MatchString(line.text) {
-			continue
-		}
+	for line := range logLines(log) {
 		words.final = line
 		next, serving := stageAfter(stage, line), signOfServing.MatchString(line.text)
 		if (serving || next > stage) && !dying {
@@ -115,6 +112,18 @@ func readLastWords(log []byte) lastWords {
 		}
 	}
 	return words
+}
+
+// logLines yields the lines that say something: not the frames of a traceback, which quote source code.
+func logLines(log []byte) iter.Seq[logLine] {
+	return func(yield func(logLine) bool) {
+		for raw := range bytes.FieldsFuncSeq(log, func(r rune) bool { return r == '\n' || r == '\r' }) {
+			line := parseLogLine(raw)
+			if line.text != "" && (!line.indented || pydanticDetail.MatchString(line.text)) && !yield(line) {
+				return
+			}
+		}
+	}
 }
 
 // match diagnoses the earliest line that has one of the signatures.

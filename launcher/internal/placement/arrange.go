@@ -113,7 +113,7 @@ func (n *node) setAside(t ticket) {
 func (n *node) settle(w *worker, cards set) {
 	d := w.demand
 	w.guest, w.share = d.guest(), n.fixedShare(d, &n.cards[cards.first()])
-	if w.ranks = d.named; !d.ordered() {
+	if w.ranks = d.named; !d.ordered() || n.kind == fleet.TPU {
 		w.ranks = n.rankOrder(cards, d.tensor)
 	}
 	n.workers = append(n.workers, w)

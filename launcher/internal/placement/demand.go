@@ -23,6 +23,8 @@ type demand struct {
 	size   int // cards per worker
 	need   footprint
 
+	wouldShare bool // it sets memory, on a node whose devices cannot be shared
+
 	flaw     string // why no worker can ever run
 	most     int    // how many workers could ever run
 	kept     int    // how many there are
@@ -76,6 +78,9 @@ func (n *node) fitsAlone(d *demand, c *card) bool {
 
 func (n *node) demand(want Want, kept []fleet.Placement) *demand {
 	d := &demand{Model: want.Model, shape: want.Shape}
+	if n.kind == fleet.TPU && d.guest() {
+		d.Memory, d.wouldShare = fleet.Share{}, true
+	}
 	for _, p := range kept {
 		if p.Worker.Model == d.Name {
 			d.kept++
@@ -85,7 +90,7 @@ func (n *node) demand(want Want, kept []fleet.Placement) *demand {
 		if n.setTensor(d, max(d.Parallel.Tensor, 1)); d.Parallel.Tensor == fleet.Auto {
 			n.setTensor(d, n.autoTensor(*d))
 		}
-		d.flaw = cmp.Or(checkTensor(d.shape, d.tensor), n.setMost(d))
+		d.flaw = cmp.Or(checkTensor(d.shape, d.tensor), n.chipFlaw(d), n.setMost(d))
 	}
 	if d.fills() {
 		count := max(d.most-d.kept, d.required())
@@ -106,7 +111,7 @@ func (n *node) setScope(d *demand) string {
 		i := n.position(index)
 		switch {
 		case i < 0:
-			return fmt.Sprintf("devices names GPU %d, and this node has %s; see `launcherctl devices`", index, cmp.Or(n.indexes(n.all()), "none"))
+			return fmt.Sprintf("devices names %s %d, and this node has %s; see `launcherctl devices`", n.kind.Noun(), index, cmp.Or(n.indexes(n.all()), "none"))
 		case d.scope.has(i):
 			return fmt.Sprintf("devices names GPU %d twice; name it once", index)
 		}
@@ -117,24 +122,28 @@ func (n *node) setScope(d *demand) string {
 }
 
 func (n *node) setTensor(d *demand, tensor int) {
-	d.tensor, d.size, d.need = tensor, d.Parallel.Devices(tensor), estimate(d.Model, d.shape, tensor)
+	d.tensor, d.size, d.need = tensor, (d.Parallel.Devices(tensor)+n.ranks-1)/n.ranks, estimate(d.Model, d.shape, tensor)
 }
 
 // autoTensor returns the smallest size at which the model fits or, if there is
 // none, the largest that the node allows.
 func (n *node) autoTensor(d demand) int {
+	least := 1
+	if validTensor(d.shape, n.ranks) && d.Parallel.Devices(1)%n.ranks != 0 { // or half a chip would lie idle
+		least = n.ranks
+	}
 	if d.shape.WeightBytes == 0 {
 		// Only a list that the replicas would use up says anything about the size.
-		if per := d.Replicas * d.size; per > 0 && d.pinned() && len(d.Devices)%per == 0 && validTensor(d.shape, len(d.Devices)/per) {
-			return len(d.Devices) / per
+		if per, named := d.Replicas*d.Parallel.Devices(1), len(d.Devices)*n.ranks; per > 0 && d.pinned() && named%per == 0 && validTensor(d.shape, named/per) {
+			return named / per
 		}
-		return 1
+		return least
 	}
 	usable := d.scope.where(func(i int) bool { return !n.cards[i].held() })
-	largest := 1
-	for tensor := 1; tensor <= usable.size(); tensor++ {
+	largest := least
+	for tensor := least; tensor <= usable.size()*n.ranks; tensor++ {
 		unsure := d.shape.Heads == 0 && tensor&(tensor-1) != 0 // a power of two nearly always divides them
-		if n.setTensor(&d, tensor); unsure || !validTensor(d.shape, tensor) || n.groupsIn(&d, usable) == 0 {
+		if n.setTensor(&d, tensor); unsure || !validTensor(d.shape, tensor) || n.chipFlaw(&d) != "" || n.groupsIn(&d, usable) == 0 {
 			continue
 		}
 		if n.groupsIn(&d, usable.where(func(i int) bool { return n.fitsAlone(&d, &n.cards[i]) })) > 0 {
@@ -150,12 +159,10 @@ func (n *node) groupsIn(d *demand, cards set) int {
 	if d.size > 1 {
 		cards = cards.where(func(i int) bool { return !n.cards[i].MIG })
 	}
-	if d.ordered() {
-		return cards.size() / d.size
-	}
 	groups := 0
-	for ; cards != 0; cards &^= n.equal[cards.first()] {
-		groups += (cards & n.equal[cards.first()]).size() / d.size
+	for cards != 0 {
+		mates := cards & n.mates(cards.first(), d.size, d.ordered())
+		groups, cards = groups+mates.size()/d.size, cards&^mates
 	}
 	return groups
 }
@@ -174,14 +181,14 @@ func (n *node) setMost(d *demand) string {
 	case d.scope == 0:
 		return "this node has no GPUs; see `launcherctl devices`"
 	case d.scope.size() < d.size && d.pinned():
-		return fmt.Sprintf("needs %s, and devices names %d; name more or lower tensor_parallel", gpus(d.size), d.scope.size())
+		return fmt.Sprintf("needs %s, and devices names %d; name more or lower tensor_parallel", n.count(d.size), d.scope.size())
 	case d.scope.size() < d.size:
-		return fmt.Sprintf("needs %s, and this node has %d; lower tensor_parallel", gpus(d.size), d.scope.size())
+		return fmt.Sprintf("needs %s, and this node has %d; lower tensor_parallel", n.count(d.size), d.scope.size())
 	case n.groupsIn(d, d.scope) > 0:
 		small := (d.scope &^ large).first()
 		return fmt.Sprintf("memory is %s, and GPU %d has %s; lower memory", inGiB(d.Memory.Bytes), n.cards[small].Index, inGiB(n.cards[small].total))
 	case (d.scope &^ migs).size() < d.size:
-		return fmt.Sprintf("needs %s, and %s in MIG mode, which rules out groups; turn MIG off or lower tensor_parallel", gpus(d.size), n.subject(migs))
+		return fmt.Sprintf("needs %s, and %s in MIG mode, which rules out groups; turn MIG off or lower tensor_parallel", n.count(d.size), n.subject(migs))
 	}
 	return fmt.Sprintf("needs %d equal GPUs, and there are not so many of one kind; lower tensor_parallel, or name exactly %d in devices to mix them", d.size, d.size)
 }

@@ -82,7 +82,7 @@ func (e *exact) offer(r request, allowed set) {
 	e.offered = r
 	for _, choice := range allowed.appendSubsets(nil, 0, allowed, r.size) {
 		cards := e.onNode(choice)
-		if !r.unlike && cards&^e.equal[cards.first()] != 0 {
+		if cards&^e.mates(cards.first(), r.size, r.unlike) != 0 {
 			e.offers[choice] = entry{}
 			continue
 		}

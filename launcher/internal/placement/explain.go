@@ -24,12 +24,16 @@ func (n *node) why(w *worker) string {
 	}
 	nodes = distinct(nodes)
 
-	why := "one GPU"
-	if len(w.ranks) > 1 {
+	why := "one " + n.kind.Noun()
+	switch {
+	case len(w.ranks) == 1:
+	case n.kind == fleet.TPU:
+		why = "an aligned run"
+	default:
 		why = "weakest link " + n.measure(w.ranks).weakest.String()
 	}
 	switch {
-	case w.demand.ordered() && len(w.ranks) == 1:
+	case w.demand.ordered() && (len(w.ranks) == 1 || n.kind == fleet.TPU):
 		why = "named in devices"
 	case w.demand.ordered():
 		why = "named in devices, in that order"
@@ -78,7 +82,7 @@ func (n *node) excess(d *demand) string {
 	if d.pinned() {
 		place = "devices"
 	}
-	return fmt.Sprintf("%s has room for %d of its %d replicas, at %s each; lower replicas", place, d.most, d.Replicas, gpus(d.size))
+	return fmt.Sprintf("%s has room for %d of its %d replicas, at %s each; lower replicas", place, d.most, d.Replicas, n.count(d.size))
 }
 
 // shortage says what keeps a worker of d off each card, and what to do about it.
@@ -104,7 +108,7 @@ func (n *node) shortage(d *demand, passing bool) string {
 		states[i] = n.subject(cards[state]) + " " + state
 	}
 
-	text := "needs " + gpus(d.size)
+	text := "needs " + n.count(d.size)
 	switch share := cmp.Or(d.Flags.MemoryUtilization, d.Memory.Fraction); {
 	case share > 0:
 		text += fmt.Sprintf(" with %.4g%% free", 100*share)
@@ -115,7 +119,11 @@ func (n *node) shortage(d *demand, passing bool) string {
 		text += fmt.Sprintf(" from devices [%s]", fleet.JoinIndexes(d.Devices))
 	}
 	text += fmt.Sprintf(", %d %s free", free.size(), be(free.size()))
-	if free.size() >= d.size && !passing {
+	switch {
+	case free.size() < d.size || passing:
+	case n.kind == fleet.TPU:
+		text += " but not an aligned run"
+	default:
 		text += " but not equal"
 		mends = append(mends, fmt.Sprintf("name exactly %d in devices to mix them", d.size))
 	}
@@ -125,7 +133,7 @@ func (n *node) shortage(d *demand, passing bool) string {
 	switch {
 	case passing:
 		return text + "; it starts when that ends"
-	case d.Flags.MemoryUtilization > 0:
+	case d.Flags.MemoryUtilization > 0 && n.kind != fleet.TPU:
 		mends = append(mends, "lower --gpu-memory-utilization")
 	case d.guest():
 		mends = append(mends, "lower memory")
@@ -144,7 +152,7 @@ func (n *node) state(d *demand, i int, passing bool) (state, mend string) {
 	}
 	switch obstacle {
 	case held:
-		return c.Hold.Reason, "free more GPUs"
+		return c.Hold.Reason, "free more " + n.kind.Noun() + "s"
 	case mig:
 		return "in MIG mode", "turn MIG off"
 	case tooSmall:
@@ -152,6 +160,9 @@ func (n *node) state(d *demand, i int, passing bool) (state, mend string) {
 	case setAside:
 		return fmt.Sprintf("set aside for %q", c.setAside.Name), fmt.Sprintf("change the devices of %q", c.setAside.Name)
 	case filled:
+		if n.kind == fleet.TPU {
+			return "held by " + largestProgram(c), "stop the other program"
+		}
 		return "filled by " + largestProgram(c), "stop the other program"
 	case taken:
 		return n.takenState(d, c, passing)
@@ -168,9 +179,9 @@ func (n *node) takenState(d *demand, c *card, passing bool) (state, mend string)
 	switch owner := c.owner(); {
 	case !slices.ContainsFunc(c.tenants, func(w *worker) bool { return w.demand != d }):
 		return state, "lower replicas"
-	case !d.guest():
+	case !d.guest() && n.kind != fleet.TPU:
 		return state, "stop another model or set memory so that they share"
-	case owner != nil && n.couldShrink(owner, d, c):
+	case d.guest() && owner != nil && n.couldShrink(owner, d, c):
 		return state, fmt.Sprintf("stop %q and start it again, so that it leaves room", owner.id.Model)
 	}
 	return state, "stop another model"
@@ -222,11 +233,11 @@ func be(count int) string {
 	return "are"
 }
 
-func gpus(count int) string {
-	if count == 1 {
-		return "1 GPU"
+func (n *node) count(cards int) string {
+	if cards == 1 {
+		return "1 " + n.kind.Noun()
 	}
-	return strconv.Itoa(count) + " GPUs"
+	return strconv.Itoa(cards) + " " + n.kind.Noun() + "s"
 }
 
 func distinct[T cmp.Ordered](values []T) []T {

@@ -89,8 +89,8 @@ func valueBytes(m fleet.Model, s fleet.Shape) float64 {
 	return 0.5
 }
 
-// misfit says why a worker may not fit in the given share of a card, if it may not.
-func misfit(d *demand, tensor int, c *card, share float64) string {
+// misfitOn says why a worker may not fit in the given share of a card, if it may not.
+func (n *node) misfitOn(d *demand, tensor int, c *card, share float64) string {
 	f, budget := estimate(d.Model, d.shape, tensor), d.budget(c, share)
 	if f.total() <= budget {
 		return ""
@@ -111,8 +111,12 @@ func misfit(d *demand, tensor int, c *card, share float64) string {
 	case share < defaultShare:
 		mend = "free the rest of that GPU, " + mend
 	}
-	return fmt.Sprintf("may not fit: needs about %s on each GPU (%s of weights, %s for %s, %s of overhead) and has %s on GPU %d; %s or raise tensor_parallel",
-		inGiB(f.total()), inGiB(f.weights), inGiB(f.cache), cache, inGiB(f.overhead), inGiB(budget), c.Index, mend)
+	each := "on each GPU"
+	if n.kind == fleet.TPU {
+		each = "for each rank"
+	}
+	return fmt.Sprintf("may not fit: needs about %s %s (%s of weights, %s for %s, %s of overhead) and has %s on %s %d; %s or raise tensor_parallel",
+		inGiB(f.total()), each, inGiB(f.weights), inGiB(f.cache), cache, inGiB(f.overhead), inGiB(budget), n.kind.Noun(), c.Index, mend)
 }
 
 // cacheMisfit says why a cache of the operator's size may not hold one request, if it may not.

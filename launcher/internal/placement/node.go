@@ -11,6 +11,7 @@ import (
 type node struct {
 	*topology
 	cards   []card
+	ranks   int // that one card holds
 	ignored int // devices beyond maxCards
 
 	demands []*demand
@@ -35,8 +36,13 @@ type worker struct {
 
 func newNode(inv fleet.Inventory) *node {
 	devices := inv.Devices[:min(len(inv.Devices), maxCards)]
-	n := &node{topology: newTopology(devices), ignored: len(inv.Devices) - len(devices)}
+	if inv.Kind == fleet.TPU {
+		devices = asCards(devices)
+	}
+	n := &node{topology: newTopology(devices), ranks: 1, ignored: len(inv.Devices) - len(devices)}
+	n.kind = inv.Kind
 	for _, d := range devices {
+		n.ranks = max(n.ranks, d.Ranks)
 		n.cards = append(n.cards, card{Device: d, total: cmp.Or(d.Memory, assumedMemory)})
 	}
 	return n

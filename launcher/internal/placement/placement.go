@@ -1,4 +1,4 @@
-// Package placement decides which GPUs each worker runs on, and with how much
+// Package placement decides which GPUs or TPU chips each worker runs on, and with how much
 // of their memory. It is pure and deterministic. docs/placement.md has the rules.
 package placement
 

@@ -11,6 +11,7 @@ import (
 
 // A topology is what stays the same about a node's cards, by position.
 type topology struct {
+	kind  fleet.Kind
 	links [][]fleet.Link
 	local []set // the cards on the same NUMA node
 	equal []set // the cards with the same name and memory
@@ -34,6 +35,17 @@ func newTopology(devices []fleet.Device) *topology {
 		}
 	}
 	return t
+}
+
+// mates returns the cards that a group of some size may take along with card.
+func (t *topology) mates(card, size int, unlike bool) set {
+	switch {
+	case t.kind == fleet.TPU:
+		return runOf(card, size) & t.equal[card]
+	case unlike:
+		return firstCards(len(t.equal))
+	}
+	return t.equal[card]
 }
 
 // A group is the cards of one worker, with what they are ranked by.

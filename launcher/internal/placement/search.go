@@ -1,6 +1,10 @@
 package placement
 
-import "slices"
+import (
+	"slices"
+
+	"launcherd/internal/fleet"
+)
 
 // maxExact is the most cards that are searched exactly. Each one more triples the work.
 const maxExact = 16
@@ -61,10 +65,7 @@ func (s *greedy) add(r request) bool {
 
 // growFrom adds the best card to seed, again and again. It returns no group if there are too few.
 func (s *greedy) growFrom(seed int, r *request) group {
-	pool := r.allowed & s.free
-	if !r.unlike {
-		pool &= s.equal[seed]
-	}
+	pool := r.allowed & s.free & s.mates(seed, r.size, r.unlike)
 	if pool.size() < r.size {
 		return group{}
 	}
@@ -86,7 +87,7 @@ func (s *greedy) groups() []set { return s.chosen }
 // rankOrder orders a worker's cards so that each run of tensor consecutive
 // ranks, which vLLM makes a tensor-parallel group, is as good as can be.
 func (t *topology) rankOrder(cards set, tensor int) []int {
-	if tensor == 1 || tensor == cards.size() {
+	if tensor == 1 || tensor == cards.size() || t.kind == fleet.TPU {
 		return slices.Collect(cards.all())
 	}
 	s := t.newSearch(cards, 0, cards.size())

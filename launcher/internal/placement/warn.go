@@ -25,7 +25,7 @@ func (n *node) warnings(d *demand) []string {
 			slow = n.slowLink(w)
 		}
 	}
-	texts := []string{n.guess(d), misfits, cacheMisfit(d, d.tensor), slow}
+	texts := append(n.chipDoubts(d), n.guess(d), misfits, cacheMisfit(d, d.tensor), slow)
 	if n.ignored > 0 {
 		texts = append(texts, fmt.Sprintf("only the first %d of this node's %d GPUs are used", maxCards, maxCards+n.ignored))
 	}
@@ -51,7 +51,7 @@ func (n *node) guess(d *demand) string {
 func (n *node) misfit(w *worker) string {
 	for _, i := range w.ranks {
 		if c := &n.cards[i]; c.Memory > 0 {
-			if text := misfit(w.demand, max(w.placement.Tensor, 1), c, shareOf(w.demand.Model, w.placement)); text != "" {
+			if text := n.misfitOn(w.demand, max(w.placement.Tensor, 1), c, shareOf(w.demand.Model, w.placement)); text != "" {
 				return text
 			}
 		}

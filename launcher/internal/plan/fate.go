@@ -43,7 +43,7 @@ func (p *planner) fateOf(w Worker) fate {
 func (p *planner) ownFate(w Worker) fate {
 	m, wanted := p.wanted.Running(w.ID())
 	hold := p.holdOn(w)
-	switch held := "its GPU is " + hold.Reason; {
+	switch held := "its " + p.Hardware.Kind.Noun() + " is " + hold.Reason; {
 	case p.wanted.Closing:
 		return fate{Now, 0, "launcherd is stopping"}
 	case hold.Kind == fleet.Quarantine:
@@ -86,7 +86,7 @@ func (p *planner) describeStuck(w Worker) string {
 	parts := []string{"its processes have outlived SIGKILL, so they may be stuck in the driver, which only a reset or a reboot ends"}
 	for _, index := range w.Placement.Devices {
 		d, _ := p.Hardware.Device(index)
-		parts = append(parts, fmt.Sprintf("it keeps GPU %d%s", index, Holders(d)))
+		parts = append(parts, fmt.Sprintf("it keeps %s %d%s", p.Hardware.Kind.Noun(), index, Holders(d)))
 	}
 	return strings.Join(parts, "; ")
 }

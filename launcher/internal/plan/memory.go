@@ -23,6 +23,7 @@ const (
 type Shortage struct {
 	fleet.Device
 	Needs int64
+	kind  fleet.Kind
 }
 
 // shortage returns the first of w's, or nil. A stale inventory may still show
@@ -35,7 +36,7 @@ func (p *planner) shortage(w Worker, m Model) *Shortage {
 	for _, index := range w.Placement.Devices {
 		d, _ := p.Hardware.Device(index)
 		if needs := placement.Needs(d, m.Model, w.Placement); d.Free < needs {
-			return &Shortage{d, needs}
+			return &Shortage{d, needs, p.Hardware.Kind}
 		}
 	}
 	return nil
@@ -64,7 +65,7 @@ func (s *Shortage) explained() bool {
 }
 
 func (s *Shortage) String() string {
-	return fmt.Sprintf("GPU %d has %s free of the %s needed%s", s.Index, humanize.IBytes(uint64(s.Free)), humanize.IBytes(uint64(s.Needs)), Holders(s.Device))
+	return fmt.Sprintf("%s %d has %s free of the %s needed%s", s.kind.Noun(), s.Index, humanize.IBytes(uint64(s.Free)), humanize.IBytes(uint64(s.Needs)), Holders(s.Device))
 }
 
 // Holders names the processes on a device, in brackets, if the driver lists any.

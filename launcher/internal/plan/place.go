@@ -25,7 +25,7 @@ func (p *planner) place() {
 		case !m.OnDemand:
 			p.makeRoom(p.wanted, unplaced)
 		case len(placedOf(result, m.Name))+len(p.workersOf(m.Name)) == 0 && !unplaced[0].Passing: // it has to ask again, in its turn
-			p.unload(m, "it has no GPUs")
+			p.unload(m, "it has no "+p.Hardware.Kind.Noun()+"s")
 		default:
 			p.awaitDevices(unplaced)
 		}
@@ -81,7 +81,7 @@ func (p *planner) occupied(w Worker, nameless bool) fleet.Placement {
 
 // spare returns a place for w's successor that w need not give up first.
 func (p *planner) spare(w Worker) (fleet.Placement, bool) {
-	if p.Hardware.Kind != fleet.GPU || p.Hardware.Stale {
+	if p.Hardware.Kind == fleet.CPU || p.Hardware.Stale {
 		return fleet.Placement{}, false
 	}
 	kept := p.kept()
@@ -97,7 +97,7 @@ func (p *planner) spare(w Worker) (fleet.Placement, bool) {
 func (p *planner) awaitDevices(unplaced []placement.Unplaced) {
 	for _, u := range unplaced {
 		if p.Hardware.Stale && !u.Invalid { // what is in the way may be long gone
-			u.Reason = "it cannot be placed until the GPUs can be read: " + p.Hardware.Error
+			u.Reason = "it cannot be placed until the " + p.Hardware.Kind.Noun() + "s can be read: " + p.Hardware.Error
 		}
 		p.Waits[Key{ID: u.Worker}] = Wait{Reason: u.Reason, Blocked: !u.Passing, Invalid: u.Invalid, passing: u.Passing}
 		if u.Passing {

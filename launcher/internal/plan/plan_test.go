@@ -223,3 +223,14 @@ func TestTheDigestIsTheSameInEveryRelease(t *testing.T) {
 		t.Error("it does not depend on a secret's value")
 	}
 }
+
+func TestAChipIsGivenTimeToComeFreeAfterACrash(t *testing.T) {
+	w := newWorld(1, model("m", 1, 1))
+	w.Seen.Hardware.Kind = fleet.TPU
+	w.Run()
+	w.exit(w.worker("m", 0))
+	w.pass(chipRelease - time.Millisecond)
+	w.expect(t)
+	w.Now = w.Plan.Wake
+	w.expect(t, "start m/0")
+}

@@ -74,7 +74,7 @@ func (p *planner) makeRoom(wanted Wanted, unplaced []placement.Unplaced) {
 	for _, placed := range placedOf(p.foresee(wanted, tenants), name) {
 		if key := (Key{ID: placed.Worker}); p.Waits[key].Blocked {
 			devices = append(devices, placed.Devices...)
-			p.Waits[key] = Wait{Reason: "waiting for GPU " + fleet.JoinIndexes(placed.Devices) + " to be given up" + by(tenants)}
+			p.Waits[key] = Wait{Reason: "waiting for " + p.Hardware.Kind.Noun() + " " + fleet.JoinIndexes(placed.Devices) + " to be given up" + by(tenants)}
 		}
 	}
 	m, _ := wanted.Model(name)
@@ -83,7 +83,7 @@ func (p *planner) makeRoom(wanted Wanted, unplaced []placement.Unplaced) {
 	// One model's room is made at a time, and all at once, so that no tenant leaves for nothing.
 	if first && !slices.ContainsFunc(tenants, func(t tenant) bool { return m.OnDemand && !p.yields(t) }) {
 		for _, t := range tenants {
-			p.evict(t, name+" needs its GPUs")
+			p.evict(t, name+" needs its "+p.Hardware.Kind.Noun()+"s")
 		}
 	}
 }

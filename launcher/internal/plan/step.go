@@ -8,7 +8,12 @@ import (
 	"launcherd/internal/fleet"
 )
 
-const drainPoll = 50 * time.Millisecond
+const (
+	drainPoll = 50 * time.Millisecond
+
+	// chipRelease is how long a TPU chip may stay busy once its process has been killed. Nothing shows it, and libtpu tries only once.
+	chipRelease = 5 * time.Second
+)
 
 func (p *planner) stepAll() {
 	for i := range p.Workers {
@@ -96,6 +101,10 @@ func (p *planner) awaitsDevice(model string) (first fleet.WorkerID, ok bool) {
 // start launches w once its backoff is over, its turn has come and its memory is free.
 func (p *planner) start(w *Worker, m Model) {
 	if w.Phase == fleet.Failed && w.RetryAt.IsZero() || !p.reached(w.RetryAt) {
+		return
+	}
+	if w.Phase == fleet.Failed && p.Hardware.Kind == fleet.TPU && !p.reached(w.Since.Add(chipRelease)) {
+		p.wait(w, "waiting for its chips to be released")
 		return
 	}
 	// An engine sizes its cache by what it sees free, so nothing else on its devices may be changing.

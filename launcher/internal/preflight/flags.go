@@ -22,7 +22,7 @@ var (
 )
 
 // tryFlags has the runtime parse the worker's flags, and one more that makes it
-// stop there. In case it does not stop, it is given no model, no GPU and no hub.
+// stop there. In case it does not stop, it is given no model, no device and no hub.
 func (c check) tryFlags(ctx context.Context) error {
 	c.progress("checking the flags")
 	trial, stop := context.WithCancelCause(ctx)
@@ -32,7 +32,7 @@ func (c check) tryFlags(ctx context.Context) error {
 	noModel := filepath.Join(c.scratch, "no-model")
 	log, exit, err := c.run(trial, child{
 		argv:  slices.Concat(c.runtime.Command, []string{"serve", noModel}, c.flags, []string{vllm.TrialFlag}),
-		env:   fleet.Env{"CUDA_VISIBLE_DEVICES": {}, "HF_HUB_OFFLINE": {Text: "1"}},
+		env:   fleet.Env{"CUDA_VISIBLE_DEVICES": {}, "JAX_PLATFORMS": {Text: "cpu"}, "HF_HUB_OFFLINE": {Text: "1"}},
 		watch: &startWatch{begun: func() { stop(errStarts) }},
 	})
 	switch {

@@ -25,6 +25,7 @@ import (
 	"launcherd/launcher/internal/record"
 	"launcherd/launcher/internal/revision"
 	"launcherd/launcher/internal/shim"
+	"launcherd/tpu"
 )
 
 // Engines' ports come from below the ephemeral range, from which their own ranks take theirs.
@@ -90,10 +91,22 @@ func (h Host) Plan(m fleet.Model, inv fleet.Inventory, p fleet.Placement, attemp
 	command := vllm.Command(h.Revisions.Pin(m, h.Env(m)), p, s, h.Inherited)
 	maps.Copy(command.Env, shim.Mark(dir))
 	maps.Copy(command.Env, h.homeFor(m))
-	if len(p.Devices) > 0 {
-		maps.Copy(command.Env, gpu.Env(inv, p.Devices))
-	}
+	maps.Copy(command.Env, h.deviceEnv(m, inv, p.Devices))
 	return Launch{s, command}, nil
+}
+
+// deviceEnv confines a worker to its devices. Wherever it runs, a build for TPUs is kept from the cloud's metadata service.
+func (h Host) deviceEnv(m fleet.Model, inv fleet.Inventory, devices []int) (env fleet.Env) {
+	if inv.Kind == fleet.TPU {
+		return tpu.Env(inv, devices, h.Inherited, m.Env)
+	}
+	if m.Runtime.Release.TPU {
+		env = tpu.Env(inv, nil, h.Inherited, m.Env)
+	}
+	if len(devices) > 0 {
+		env = env.With(gpu.Env(inv, devices))
+	}
+	return env
 }
 
 // Env returns the environment in which a model's engines look for its files.

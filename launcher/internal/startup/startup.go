@@ -65,6 +65,10 @@ func (e Engine) Await(ctx context.Context) ([]json.RawMessage, error) {
 	if err := e.prove(ctx, client); err != nil {
 		return nil, err
 	}
+	log, _, _ := e.Record.Tail(vllm.DiagnosedTail)
+	if why, lost := vllm.LostTPU(log); lost {
+		return nil, &Failure{why}
+	}
 	cards, _ := client.Models(ctx) // the gateway lists a model without its card too
 	return cards, context.Cause(ctx)
 }
