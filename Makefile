@@ -78,7 +78,7 @@ test-race:
 
 lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
 	@command -v shellcheck >/dev/null || scripts/apt-install.sh shellcheck
-	go vet -tags real ./...
+	go vet -tags real,long ./...
 	$(GOLANGCI_LINT) run
 	git ls-files -z '*.sh' .ci/run 'packaging/deb/p*' packaging/slurm | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINT)/bin/ruff check --no-cache
@@ -104,7 +104,8 @@ test-deb: deb
 test-dist: dist
 	packaging/check-tarball.sh $(TARBALL) '$(SYSROOT)'
 
-test-long:
+test-long: runtime
+	LAUNCHERD_TEST_VLLM="$$(scripts/find-vllm.sh)" go test -vet off -tags real,long -count 1 -timeout 1h -v -run '^TestLong' ./e2e
 	go test -race -count 10 -parallel 8 -timeout 2h ./e2e
 	scripts/fuzz.sh
 

@@ -30,13 +30,6 @@ type traffic struct {
 	gates   map[string]*gate // of every model that has been published, by name
 }
 
-// A gate is a model's admission, fed with its engines' metrics.
-type gate struct {
-	*admission.Gate
-	limits  fleet.Limits
-	endFeed context.CancelFunc
-}
-
 func newTraffic(c *config.Config, f *front, log *slog.Logger) *traffic {
 	t := &traffic{
 		Log: events.Open(filepath.Join(c.StateDir, "events.json"), log), front: f,
@@ -65,7 +58,10 @@ func (t *traffic) Publish(s fleet.State) {
 		g := t.gateOf(m)
 		g.Route(m.Routes)
 		delete(gone, m.Model.Name)
-		model := gateway.Model{Spec: m.Model, Gate: g.Gate, Routes: m.Routes}
+		model := gateway.Model{Spec: m.Model, Gate: g.main, Routes: m.Routes}
+		if slices.ContainsFunc(m.Workers, func(w fleet.WorkerState) bool { return w.Pool != "" }) {
+			model.Short = g.short
+		}
 		if plugin := t.plugins.Named(m.Model.Plugin); plugin != nil {
 			model.Router = plugin
 		}
@@ -87,13 +83,12 @@ func (t *traffic) gateOf(m fleet.ModelState) *gate {
 	g := t.gates[name]
 	if g == nil {
 		feeding, end := context.WithCancel(context.Background())
-		g = &gate{admission.New(limits), limits, end}
-		g.OnWanted(func() { t.wanted() }) // which is set only once the launcher has published its first state
-		go t.monitor.Feed(feeding, name, g.Gate)
+		g = &gate{admission.New(limits), admission.New(limits), limits, end}
+		g.main.OnWanted(func() { t.wanted() }) // which is set only once the launcher has published its first state
+		go t.monitor.Feed(feeding, name, g)
 		t.gates[name] = g
 	} else if g.limits != limits && !m.Removed {
 		g.SetLimits(limits)
-		g.limits = limits
 	}
 	return g
 }

@@ -105,7 +105,7 @@ func (f *forecast) planned(inv fleet.Inventory, m plan.Model, w plan.Worker, run
 	launch, err := f.host.Plan(m.Model, inv, w.Placement, f.host.Records.Next(w.ID()).Number)
 	planned := fleet.PlannedWorker{
 		ID: w.ID().String(), Model: m.Name, Change: "start", Devices: append([]int{}, w.Placement.Devices...),
-		Tensor: w.Placement.Tensor, Memory: w.Placement.Memory, Why: w.Placement.Why, Command: launch.Command,
+		Tensor: w.Placement.Tensor, Memory: w.Placement.Memory, Pool: w.Placement.Pool, Why: w.Placement.Why, Command: launch.Command,
 	}
 	switch {
 	case w.Adopted: // a rehearsal numbers these from one, in the order given

@@ -18,7 +18,7 @@ func (l *Launcher) publish(p plan.Plan) {
 	for _, w := range l.sorted() {
 		model := w.ID().Model
 		if workers[model] = append(workers[model], l.workerState(w, p)); w.Phase == fleet.Ready {
-			serving[model] = append(serving[model], fleet.Route{Attempt: w.spec.Attempt, Address: w.spec.Address, Slots: w.spec.Slots})
+			serving[model] = append(serving[model], w.route())
 		}
 	}
 	for key, wait := range p.Waits {
@@ -41,6 +41,14 @@ func (l *Launcher) publish(p plan.Plan) {
 	l.show(state)
 }
 
+func (w *worker) route() fleet.Route {
+	r := fleet.Route{Attempt: w.spec.Attempt, Address: w.spec.Address, Slots: w.spec.Slots}
+	if w.Placement.Pool == fleet.Short {
+		r.Short = w.Placement.MostLen
+	}
+	return r
+}
+
 func (l *Launcher) show(state fleet.State) {
 	l.traffic.Publish(state)
 	l.state.Store(&state)
@@ -50,7 +58,7 @@ func (l *Launcher) workerState(w *worker, p plan.Plan) fleet.WorkerState {
 	wait := p.Waits[w.Key()]
 	s := fleet.WorkerState{
 		Attempt: w.spec.Attempt, Phase: w.Phase, Detail: wait.Reason, Blocked: wait.Blocked, Since: w.Since,
-		Devices: w.Placement.Devices, PID: w.pid, Address: w.spec.Address, MetricsPort: w.spec.MetricsPort,
+		Devices: w.Placement.Devices, Pool: w.Placement.Pool, PID: w.pid, Address: w.spec.Address, MetricsPort: w.spec.MetricsPort,
 		Restarts: l.restarts[w.ID()], Replacing: p.Leaving[w.Key()],
 		FailedStarts: w.FailedStarts, Failure: w.Failure, RetryAt: w.RetryAt, Revision: w.revision,
 	}

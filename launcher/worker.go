@@ -137,7 +137,9 @@ func (l *Launcher) ready(w *worker, r record.Ready) {
 func (l *Launcher) serve(w *worker, r record.Ready) {
 	w.Enter(fleet.Ready, r.At)
 	w.LoadTime, w.revision = r.At.Sub(w.spec.Started), r.Revision
-	l.warm[w.Digest], l.cards[w.ID().Model] = true, r.Cards
+	if l.warm[w.Digest] = true; w.Placement.Pool != fleet.Short { // whose cards tell of a shorter context
+		l.cards[w.ID().Model] = r.Cards
+	}
 }
 
 // Hung takes the verdict that an attempt makes no progress. When it returns, the

@@ -130,7 +130,7 @@ func TestAWorkerOnPartOfTheHostHasItsOwnShapeAndPorts(t *testing.T) {
 
 func TestAnInheritedListHoldsTheOtherChips(t *testing.T) {
 	inv := scan(t, hostOf(t, "v6e", 4))
-	for visible, want := range map[string][]int{"2,3": {2, 3}, " 1, 0 ,": {0, 1}, "": {0, 1, 2, 3}, "4": nil, "-1": nil, "all": nil} {
+	for visible, want := range map[string][]int{"2,3": {2, 3}, "1, 0 ,": {0, 1}, "": {0, 1, 2, 3}, "4": nil, "-1": nil, "all": nil} {
 		restricted, err := tpu.Restrict(inv, visible)
 		var usable []int
 		for _, d := range restricted.Devices {

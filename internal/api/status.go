@@ -58,6 +58,7 @@ type Worker struct {
 	Since      time.Time   `json:"since,omitzero"`
 	PID        int         `json:"pid"`
 	Devices    []int       `json:"devices"`
+	Pool       fleet.Pool  `json:"pool,omitempty"`
 	MetricsURL string      `json:"metrics_url"`
 	Attempt    int         `json:"attempt"`
 	Revision   string      `json:"revision,omitempty"` // the commit of its weights
@@ -104,7 +105,7 @@ func (s *Server) status(trusted bool) Status {
 func (s *Server) worker(w fleet.WorkerState, usage fleet.Usage, trusted bool) Worker {
 	worker := Worker{
 		ID: w.Attempt.Worker.String(), State: w.Phase, Detail: w.Detail, Since: w.Since,
-		PID: w.PID, Devices: append([]int{}, w.Devices...), Attempt: w.Attempt.Number,
+		PID: w.PID, Devices: append([]int{}, w.Devices...), Pool: w.Pool, Attempt: w.Attempt.Number,
 		Restarts: w.Restarts, InFlight: usage.Workers[w.Attempt], Replacing: w.Replacing, Blocked: w.Blocked,
 		FailedStarts: w.FailedStarts, RetryAt: w.RetryAt, Revision: w.Revision,
 	}

@@ -88,6 +88,9 @@ func printPlan(w io.Writer, p fleet.Preview) {
 			where = fmt.Sprintf("%s %s: %s", p.Kind.Noun(), fleet.JoinIndexes(worker.Devices), worker.Why)
 		}
 		fmt.Fprintf(w, "%s %s on %s\n", worker.ID, changes[worker.Change], where)
+		if worker.Pool != "" {
+			fmt.Fprintf(w, "    It is in the %s pool.\n", worker.Pool)
+		}
 		if worker.OnSpare {
 			fmt.Fprintf(w, "    Those %ss are spare, so the old worker serves until the new one is ready.\n", p.Kind.Noun())
 		} else if worker.Change == "replace" {

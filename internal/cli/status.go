@@ -59,7 +59,7 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 			notes = append(notes, m.Name+": "+warning)
 		}
 		for _, worker := range m.Workers {
-			workers.row(worker.ID, worker.State, age(worker.Since, now), fleet.JoinIndexes(worker.Devices), unlessZero(worker.PID), worker.Restarts, worker.MetricsURL)
+			workers.row(labelOf(worker), worker.State, age(worker.Since, now), fleet.JoinIndexes(worker.Devices), unlessZero(worker.PID), worker.Restarts, worker.MetricsURL)
 			notes = append(notes, workerNotes(worker, now)...)
 			if note := m.Name + ": the weights are at revision " + worker.Revision; worker.Revision != "" && !slices.Contains(notes, note) {
 				notes = append(notes, note)
@@ -74,6 +74,13 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 	if len(notes) > 0 {
 		fmt.Fprintf(w, "\n%s\n", strings.Join(notes, "\n"))
 	}
+}
+
+func labelOf(w api.Worker) string {
+	if w.Pool == "" {
+		return w.ID
+	}
+	return fmt.Sprintf("%s (%s)", w.ID, w.Pool)
 }
 
 // printBands shows the models that have more than one priority in use.

@@ -17,9 +17,10 @@ var (
 
 // reservedEnv holds the variables that would undo launcherd's own work on a worker, each with its mend.
 var reservedEnv = map[string]string{
-	"CUDA_VISIBLE_DEVICES": "launcherd sets it for each worker: remove it, and choose GPUs with the model's devices key",
-	"TPU_VISIBLE_CHIPS":    "launcherd sets it for each worker: remove it, and choose chips with the model's devices key",
-	"VLLM_API_KEY":         "a worker is private, and a key would shut the gateway out of it: remove it, and give clients a key with `launcherctl key add` or [keys.NAME]",
+	"CUDA_VISIBLE_DEVICES":    "launcherd sets it for each worker: remove it, and choose GPUs with the model's devices key",
+	"TPU_VISIBLE_CHIPS":       "launcherd sets it for each worker: remove it, and choose chips with the model's devices key",
+	"VLLM_TPU_MOST_MODEL_LEN": "most releases ignore it: remove it, and set the model's most_model_len",
+	"VLLM_API_KEY":            "a worker is private, and a key would shut the gateway out of it: remove it, and give clients a key with `launcherctl key add` or [keys.NAME]",
 }
 
 func (v value) env(reserved map[string]string) fleet.Env {

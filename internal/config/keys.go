@@ -16,6 +16,8 @@ const (
 	maxDeviceIndex = 1023
 	maxRequests    = 1_000_000
 	maxPriority    = 1000 // either side of zero
+	minMostLen     = 16   // one page of the cache
+	maxMostLen     = 1 << 24
 	maxDeadline    = 10 * time.Second
 )
 
@@ -80,6 +82,8 @@ var modelKeys = scope[model]{table: "models", readers: map[string]func(*model, v
 	"env":               func(m *model, v value) { m.Env = m.Env.With(v.env(reservedEnv)) },
 	"env_file":          func(m *model, v value) { m.Env = v.envFile(reservedEnv).With(m.Env) },
 	"speculative":       func(m *model, v value) { m.Speculative = v.speculation() },
+	"most_model_len":    func(m *model, v value) { m.Split.MostLen = v.count(minMostLen, maxMostLen) },
+	"long_replicas":     func(m *model, v value) { m.Split.Long = v.count(1, maxReplicas) },
 	"stall_timeout":     func(m *model, v value) { m.StallTimeout = v.duration() },
 	"load":              func(m *model, v value) { m.OnDemand = v.oneOf("always", "on-demand") == "on-demand" },
 	"idle_timeout":      func(m *model, v value) { m.IdleTimeout = v.duration() },
@@ -107,6 +111,4 @@ var unsupported = map[string]string{
 	"runtimes.container":      "remove it",
 	"runtimes.container_args": "remove it",
 	"runtimes.mounts":         "remove it",
-
-	"models.most_model_len": "remove it",
 }

@@ -45,6 +45,7 @@ func (n *node) readModel(table value) *model {
 	m.readArgs()
 	n.checkDevices(m)
 	m.settleDemand()
+	m.settleSplit()
 	m.settleDetector()
 	n.settlePolicy(m)
 

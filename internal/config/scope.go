@@ -73,7 +73,8 @@ var otherWords = map[string]map[string]string{
 		"pp": "did you mean pipeline_parallel?", "dp": "did you mean data_parallel?",
 		"gpu": "did you mean devices?", "gpus": "did you mean devices, or tensor_parallel for how many?",
 		"workers": "did you mean replicas?", "path": "did you mean model?",
-		"host": sharedAddress, "port": sharedAddress,
+		"max_model_len": "put --max-model-len in args",
+		"host":          sharedAddress, "port": sharedAddress,
 	},
 	"keys": {"key": secretInFile, "secret": secretInFile, "token": secretInFile},
 }

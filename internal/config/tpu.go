@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 
 	"launcherd/gpu"
+	"launcherd/internal/fleet"
 	"launcherd/tpu"
 )
 
@@ -23,4 +24,19 @@ func (n *node) hasSplitChips() bool {
 		inv, _ = gpu.ReadTopology(n.Topology) // its faults are reported where it is used
 	}
 	return len(inv.Devices) > 0 && inv.Devices[0].Ranks > 1
+}
+
+func (m *model) settleSplit() {
+	most, long := m.table.at("most_model_len"), m.table.at("long_replicas")
+	switch context := m.Flags.MaxModelLen; {
+	case !most.given() && long.given():
+		long.warnf("%s does nothing without most_model_len", long.name())
+	case context > 0 && m.Split.MostLen >= context:
+		most.errorf("%s is %d, and --max-model-len is %d: lower it to what most requests need, prompt and reply together", most.name(), m.Split.MostLen, context)
+	case m.Replicas > 0 && m.Split.Long >= m.Replicas:
+		long.errorf("%s is %d, which leaves none of the %d replicas for the short pool: lower it", long.name(), m.Split.Long, m.Replicas)
+	}
+	if m.Split.Long = max(m.Split.Long, 1); m.Split.MostLen == 0 {
+		m.Split = fleet.Split{}
+	}
 }

@@ -19,6 +19,7 @@ type PlannedWorker struct {
 	Devices []int   `json:"devices"`
 	Tensor  int     `json:"tensor_parallel"`
 	Memory  float64 `json:"memory_share,omitempty"`
+	Pool    Pool    `json:"pool,omitempty"`
 	Why     string  `json:"why"`
 	Command
 }

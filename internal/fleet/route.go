@@ -13,13 +13,14 @@ type Route struct {
 	Attempt Attempt
 	Address Address
 	Slots   int // sequences that it runs at once; zero if not known
+	Short   int // its context, if it is in the short pool
 }
 
 // Routes is the launcher's word on one model.
 type Routes struct {
 	Serving []Route
 
-	// With none serving, Coming decides between waiting and a 503, and Reason
+	// With none serving outside the short pool, Coming decides between waiting and a 503, and Reason
 	// tells the client why, in words that give away nothing from a log.
 	Coming bool
 	Reason string

@@ -74,6 +74,7 @@ type WorkerState struct {
 	Detail      string // the step of a start-up, or what the worker waits for
 	Since       time.Time
 	Devices     []int
+	Pool        Pool
 	PID         int
 	Address     Address
 	MetricsPort int

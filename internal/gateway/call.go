@@ -34,6 +34,7 @@ type call struct {
 	ticket  *admission.Ticket // nil until it is admitted, and once it is released
 	worker  fleet.Route       // that the ticket is for
 	resumes bool              // it needs a stored response
+	short   bool              // the ticket is the short pool's
 
 	broken, unreachable int // workers that have failed it, in either way
 
@@ -92,7 +93,11 @@ func (c *call) open() error {
 
 func (c *call) admit() (err error) {
 	start := time.Now()
-	c.ticket, err = c.model.Gate.Admit(c.r.Context(), c.request)
+	if c.model.Short == nil {
+		c.ticket, err = c.model.Gate.Admit(c.r.Context(), c.request)
+	} else {
+		err = c.admitToPool()
+	}
 	if err != nil {
 		return c.refused(err)
 	}
@@ -134,6 +139,9 @@ func (c *call) forward() error {
 // move gets the call a ticket for another worker, after its own has failed. A request
 // may be what killed the worker that had it, so it is risked on one more and no further.
 func (c *call) move(failure error) error {
+	if errors.Is(failure, errNotShort) {
+		return c.lengthen()
+	}
 	worker := c.worker.Attempt
 	c.log.Warn("worker failed a request", "request", c.request.ID, "model", worker.Worker.Model, "worker", worker.Worker, "attempt", worker.Number, "answered", c.answered, "error", failure)
 
@@ -151,6 +159,10 @@ func (c *call) move(failure error) error {
 	stop := c.keepAlive(nil)
 	next, err := c.ticket.Move(c.r.Context(), outcome)
 	stop()
+	if c.shortIsGone(err) {
+		err = c.admitToLong()
+		next = c.ticket
+	}
 	if err != nil {
 		return c.refused(err)
 	}

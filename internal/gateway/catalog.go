@@ -32,6 +32,10 @@ type model struct {
 	stages  []*stage
 	hashes  bool // something chooses among its workers by what they have cached
 	stores  bool // its engines keep responses
+
+	// Where it has a short pool.
+	shortLen int // that pool's context; zero while it has no worker
+	pools    poolMetrics
 }
 
 // A target is what a name leads to.
@@ -48,6 +52,9 @@ func newCatalog(models []Model, metrics *metrics) *catalog {
 		m := newModel(given, metrics)
 		c.models = append(c.models, m)
 		c.queueBytes += min(m.Spec.Limits.QueueBytes, math.MaxInt64-c.queueBytes)
+		if m.Short != nil {
+			c.queueBytes += min(m.Spec.Limits.QueueBytes, math.MaxInt64-c.queueBytes)
+		}
 		for _, route := range m.Routes.Serving {
 			c.workers[route.Attempt] = route.Address
 		}
@@ -80,6 +87,9 @@ func newModel(given Model, metrics *metrics) *model {
 	several := m.Spec.Replicas == fleet.Fill || m.Spec.Replicas > 1 || len(m.Routes.Serving) > 1
 	m.hashes = several && (m.Spec.Limits.Policy == fleet.CacheAware || m.Spec.Limits.Headroom > 0 || m.Router != nil)
 	m.stores = storesResponses(m.Spec)
+	if m.Short != nil {
+		m.shortLen, m.pools = shortContext(m.Routes.Serving), metrics.ofPools(m.Spec.Name)
+	}
 	return m
 }
 

@@ -43,8 +43,9 @@ type Options struct {
 type Model struct {
 	Spec   fleet.Model
 	Gate   *admission.Gate
-	Routes fleet.Routes // for /v1/models and /ready; requests go where Gate says
-	Router Router       // nil for none
+	Short  *admission.Gate // of the short pool, where there is one; Gate then has the long
+	Routes fleet.Routes    // for /v1/models and /ready; requests go where Gate says
+	Router Router          // nil for none
 }
 
 // A Router has the last word on which worker takes a request.

@@ -15,6 +15,8 @@ type metrics struct {
 	requests, rejections, moves, broken, tokens *prometheus.CounterVec
 	queueWait, firstToken, duration             *prometheus.HistogramVec
 
+	poolRequests, poolMoves *prometheus.CounterVec
+
 	stageRequests, stageTokens *prometheus.CounterVec
 	stageFirstToken            *prometheus.HistogramVec
 }
@@ -37,6 +39,9 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		queueWait:  seconds("launcherd_queue_wait_seconds", "Time that admitted requests waited at the gate."),
 		firstToken: seconds("launcherd_time_to_first_token_seconds", "Time from a streamed request's arrival to its first data event."),
 		duration:   seconds("launcherd_request_duration_seconds", "Time from arrival to the end of the reply, for requests that a worker answered."),
+
+		poolRequests: counter("launcherd_pool_requests_total", "Requests that the short or the long pool has admitted.", "pool"),
+		poolMoves:    counter("launcherd_pool_moves_total", "Requests that a short worker refused, and that went on to the long pool."),
 
 		stageRequests:   counter("launcherd_stage_requests_total", "Finished requests for a stage, by the status sent.", "stage", "code"),
 		stageTokens:     counter("launcherd_stage_tokens_total", "Tokens of a stage's requests, reported or estimated.", "stage", "kind"),
@@ -78,6 +83,17 @@ func (t tokenCounters) add(c count) {
 		t.reported.Add(float64(c.tokens))
 	} else {
 		t.estimated.Add(float64(c.tokens))
+	}
+}
+
+// poolMetrics are the series of a model that has two pools.
+type poolMetrics struct{ short, long, lengthened prometheus.Counter }
+
+func (m *metrics) ofPools(model string) poolMetrics {
+	return poolMetrics{
+		short:      m.poolRequests.WithLabelValues(model, string(fleet.Short)),
+		long:       m.poolRequests.WithLabelValues(model, string(fleet.Long)),
+		lengthened: m.poolMoves.WithLabelValues(model),
 	}
 }
 
@@ -150,7 +166,7 @@ func (gateCollector) Describe(descs chan<- *prometheus.Desc) {
 
 func (g gateCollector) Collect(out chan<- prometheus.Metric) {
 	for _, m := range g.catalog.Load().models {
-		usage, fresh := g.total(m.Spec.Name, m.Gate.Usage()), 0.0
+		usage, fresh := g.total(m.Spec.Name, m.usage()), 0.0
 		if usage.Signal == fleet.SignalFresh {
 			fresh = 1
 		}

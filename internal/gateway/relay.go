@@ -46,6 +46,8 @@ func (c *call) relay() error {
 	switch {
 	case reply.Status == http.StatusInternalServerError && !c.workerHealthy():
 		return errEngineDead
+	case reply.Status == http.StatusBadRequest && c.mayLengthen():
+		return errNotShort
 	case reply.Status == http.StatusOK && strings.HasPrefix(reply.Header.Get("Content-Type"), "text/event-stream"):
 		return c.relayEvents(reply)
 	case c.stream:
@@ -124,6 +126,9 @@ func (c *call) relayEvents(reply *upstream.Reply) error {
 		if kind != comment && !c.answered {
 			if kind == fault && isInternal(data) && !c.workerHealthy() {
 				return errEngineDead
+			}
+			if kind == fault && c.mayLengthen() {
+				return errNotShort
 			}
 			c.commit()
 			if kind != fault {

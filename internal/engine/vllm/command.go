@@ -19,8 +19,8 @@ type Site struct {
 
 // Disinherited names the variables that a worker must not take from the daemon.
 // Equal values of the first make replicas race for ports, and the second would
-// lock the gateway out of an engine that nobody else can reach.
-var Disinherited = []string{"VLLM_PORT", "VLLM_API_KEY"}
+// lock the gateway out of an engine that nobody else can reach. The third is for `most_model_len` to set.
+var Disinherited = []string{"VLLM_PORT", "VLLM_API_KEY", MostLenVariable}
 
 // defaultEnv holds what a worker gets unless the operator says otherwise.
 var defaultEnv = map[string]string{
@@ -39,7 +39,24 @@ var defaultEnv = map[string]string{
 // Command returns the command for one worker of m. The variables that it names
 // go on top of inherited.
 func Command(m fleet.Model, p fleet.Placement, site Site, inherited fleet.Env) fleet.Command {
-	return fleet.Command{Argv: commandLine(m, p, site), Env: commandEnv(m, site, inherited), Dir: m.Dir}
+	env := commandEnv(m, site, inherited)
+	if p.Pool == fleet.Short {
+		m.Args = withContext(m.Args, p.MostLen)
+	} else if p.MostLen > 0 {
+		env.Set(MostLenVariable, strconv.Itoa(p.MostLen))
+	}
+	return fleet.Command{Argv: commandLine(m, p, site), Env: env, Dir: m.Dir}
+}
+
+// withContext returns the operator's flags with another --max-model-len.
+func withContext(args []string, tokens int) (words []string) {
+	flags, _ := scanFlags(args) // the configuration has checked them
+	for _, f := range flags {
+		if f.name != "--max-model-len" {
+			words = append(words, f.words...)
+		}
+	}
+	return append(words, "--max-model-len", strconv.Itoa(tokens))
 }
 
 // commandLine puts the operator's flags last, where they win.

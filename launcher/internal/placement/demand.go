@@ -22,6 +22,7 @@ type demand struct {
 	tensor int
 	size   int // cards per worker
 	need   footprint
+	split  split
 
 	wouldShare bool // it sets memory, on a node whose devices cannot be shared
 
@@ -91,6 +92,8 @@ func (n *node) demand(want Want, kept []fleet.Placement) *demand {
 			n.setTensor(d, n.autoTensor(*d))
 		}
 		d.flaw = cmp.Or(checkTensor(d.shape, d.tensor), n.chipFlaw(d), n.setMost(d))
+		d.split = newSplit(want, n.kind, d.most)
+		d.flaw = cmp.Or(d.flaw, d.split.flaw())
 	}
 	if d.fills() {
 		count := max(d.most-d.kept, d.required())

@@ -121,7 +121,7 @@ func (n *node) restShare(w *worker) float64 {
 
 // placement describes a new worker, once all its neighbours are known.
 func (n *node) placement(w *worker) fleet.Placement {
-	p := fleet.Placement{Worker: w.id, Tensor: w.demand.tensor, Why: n.why(w)}
+	p := w.demand.split.assign(fleet.Placement{Worker: w.id, Tensor: w.demand.tensor, Why: n.why(w)})
 	alone := !w.guest
 	for rank, i := range w.ranks {
 		c := &n.cards[i]

@@ -3,6 +3,7 @@
 package placement
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -84,14 +85,14 @@ func placeOnGPUs(inv fleet.Inventory, wants []Want, kept []fleet.Placement) Resu
 	}
 	for _, d := range demands {
 		result.Unplaced = append(result.Unplaced, n.unplaced(d)...)
-		for _, text := range n.warnings(d) {
+		for _, text := range append(n.warnings(d), d.split.doubts(kept)...) {
 			result.Warnings = append(result.Warnings, Warning{d.Name, text})
 		}
 	}
 	return result
 }
 
-func placeOnCPU(_ fleet.Inventory, wants []Want, kept []fleet.Placement) Result {
+func placeOnCPU(inv fleet.Inventory, wants []Want, kept []fleet.Placement) Result {
 	result := Result{Workers: slices.Clone(kept)}
 	for _, want := range wants {
 		m := want.Model
@@ -99,14 +100,18 @@ func placeOnCPU(_ fleet.Inventory, wants []Want, kept []fleet.Placement) Result 
 			m.Replicas = 1
 		}
 		tensor := max(m.Parallel.Tensor, 1)
-		flaw := checkTensor(want.Shape, tensor)
+		split := newSplit(want, inv.Kind, 1)
+		flaw := cmp.Or(checkTensor(want.Shape, tensor), split.flaw())
 		for _, replica := range missing(m.Name, m.Replicas, kept) {
 			id := fleet.WorkerID{Model: m.Name, Replica: replica}
 			if flaw != "" {
 				result.Unplaced = append(result.Unplaced, Unplaced{Worker: id, Reason: cannotPlace(m.Name, flaw), Invalid: true})
 				continue
 			}
-			result.Workers = append(result.Workers, fleet.Placement{Worker: id, Tensor: tensor, Why: "on the CPU"})
+			result.Workers = append(result.Workers, split.assign(fleet.Placement{Worker: id, Tensor: tensor, Why: "on the CPU"}))
+		}
+		for _, text := range split.doubts(kept) {
+			result.Warnings = append(result.Warnings, Warning{m.Name, text})
 		}
 		ignore := func(setting string) {
 			result.Warnings = append(result.Warnings, Warning{m.Name, setting + " is ignored, since this node has no GPUs"})

@@ -16,6 +16,10 @@ func Digest(m fleet.Model) string {
 	for name, value := range m.Env {
 		env[name] = value.Text
 	}
+	var split []int
+	if m.Split.MostLen > 0 {
+		split = []int{m.Split.MostLen, m.Split.Long, min(m.Replicas, 2)} // a lone worker is in no pool
+	}
 	text, _ := json.Marshal(struct {
 		Name        string            `json:"name"`
 		Source      string            `json:"source"`
@@ -29,10 +33,11 @@ func Digest(m fleet.Model) string {
 		Args        []string          `json:"args,omitempty"`
 		Env         map[string]string `json:"env,omitempty"`
 		Speculative string            `json:"speculative,omitempty"`
+		Split       []int             `json:"split,omitempty"`
 	}{
 		m.Name, m.Source, m.Runtime.Command, m.Runtime.Transport,
 		[4]int{m.Parallel.Tensor, m.Parallel.Pipeline, m.Parallel.Data, m.Parallel.Context},
-		m.Devices, m.Memory.Bytes, m.Memory.Fraction, m.Dir, m.Args, env, m.Speculative,
+		m.Devices, m.Memory.Bytes, m.Memory.Fraction, m.Dir, m.Args, env, m.Speculative, split,
 	})
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }

@@ -8,8 +8,11 @@ import (
 
 // Outlook says whether another worker of a model is on its way, so that a request
 // that no ready one can take should wait, and what its client is told if not.
+// Short workers do not count, since they cannot take every request.
 func Outlook(m Model, workers []fleet.WorkerState) (coming bool, reason string) {
-	some := func(match func(fleet.WorkerState) bool) bool { return slices.ContainsFunc(workers, match) }
+	some := func(match func(fleet.WorkerState) bool) bool {
+		return slices.ContainsFunc(workers, func(w fleet.WorkerState) bool { return w.Pool != fleet.Short && match(w) })
+	}
 	switch {
 	case m.Stopped:
 		return false, "it is stopped until `launcherctl start`"
@@ -18,6 +21,8 @@ func Outlook(m Model, workers []fleet.WorkerState) (coming bool, reason string) 
 		return false, "it failed to start, and `launcherctl status` says why"
 	case some(func(w fleet.WorkerState) bool { return w.Phase != fleet.Ready && !w.Blocked }):
 		return true, "it is starting"
+	case slices.ContainsFunc(workers, func(w fleet.WorkerState) bool { return w.Pool == fleet.Short && w.Replacing && !w.Blocked }):
+		return true, "it is starting" // on the devices that this one leaves
 	case some(func(w fleet.WorkerState) bool { return w.Blocked }):
 		return false, "it lacks devices to run on, and `launcherctl status` says why"
 	case m.Asleep():

@@ -34,6 +34,7 @@ func (p *planner) place() {
 	p.claim(slices.DeleteFunc(slices.Clone(fresh), p.isExtra))
 	p.loadAsked()
 	p.claim(fresh)
+	p.restoreLongPools()
 }
 
 func (p *planner) isExtra(placed fleet.Placement) bool {

@@ -111,8 +111,8 @@ func (r *Rehearsal) do(a Action) {
 	default:
 		r.Workers[i].Take(a.Verb, r.Now)
 	}
-	serves := slices.ContainsFunc(r.Workers, func(w *Worker) bool { return w.ID().Model == m.Name && w.Phase == fleet.Ready })
-	if a.Verb == Drain && m.Name != "" && m.runs() && !serves && !slices.Contains(r.Outages, m.Name) {
+	serves := slices.ContainsFunc(r.Workers, func(w *Worker) bool { return w.ID().Model == m.Name && w.Phase == fleet.Ready && !w.short() })
+	if a.Verb == Drain && !r.Workers[i].short() && m.Name != "" && m.runs() && !serves && !slices.Contains(r.Outages, m.Name) {
 		r.Outages = append(r.Outages, m.Name)
 	}
 }

@@ -1,0 +1,54 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+
+	"launcherd/admission"
+	"launcherd/internal/fleet"
+)
+
+// A gate is a model's admission, fed with its engines' metrics. Most models have
+// only the main pool, and the short one is then always empty.
+type gate struct {
+	main, short *admission.Gate
+	limits      fleet.Limits
+	endFeed     context.CancelFunc
+}
+
+// Route gives each pool its workers. Nobody waits for a short worker to start, since the others can take its requests.
+func (g *gate) Route(r fleet.Routes) {
+	var short fleet.Routes
+	r.Serving = slices.DeleteFunc(slices.Clone(r.Serving), func(route fleet.Route) bool {
+		if route.Short > 0 {
+			short.Serving = append(short.Serving, route)
+		}
+		return route.Short > 0
+	})
+	g.main.Route(r)
+	g.short.Route(short)
+}
+
+func (g *gate) SetLimits(limits fleet.Limits) {
+	g.limits = limits
+	g.main.SetLimits(limits)
+	g.short.SetLimits(limits)
+}
+
+func (g *gate) Observe(samples map[fleet.Attempt]fleet.Sample) {
+	g.main.Observe(samples)
+	g.short.Observe(samples)
+}
+
+func (g *gate) Close() {
+	g.main.Close()
+	g.short.Close()
+}
+
+func (g *gate) Usage() fleet.Usage { return g.main.Usage().Plus(g.short.Usage()) }
+
+func (g *gate) Progressed(a fleet.Attempt) bool { return g.main.Progressed(a) || g.short.Progressed(a) }
+
+func (g *gate) Requests(a fleet.Attempt) []fleet.Request {
+	return append(g.main.Requests(a), g.short.Requests(a)...)
+}
