@@ -110,6 +110,9 @@ func (l *Launcher) watch(ctx context.Context, w *worker, m fleet.Model, engine s
 }
 
 func (l *Launcher) awaitReady(ctx context.Context, w *worker, m fleet.Model, engine startup.Engine) bool {
+	if m.Rank.Headless() { // it has nothing to ask, and rank 0 proves them all
+		return l.post(func() { l.ready(w, record.Ready{At: time.Now()}) })
+	}
 	cards, err := engine.Await(ctx)
 	if failure, ok := errors.AsType[*startup.Failure](err); ok {
 		l.post(func() { l.stalled(w, failure.Diagnosis) })

@@ -95,8 +95,12 @@ func (a *app) printEvents(entries []events.Entry) {
 }
 
 func describeEvent(e events.Entry) string {
+	return e.Time.Local().Format(time.DateTime) + "  " + tellEvent(e)
+}
+
+func tellEvent(e events.Entry) string {
 	const listed = 5
-	lines := []string{e.Time.Local().Format(time.DateTime) + "  " + e.Message}
+	lines := []string{e.Message}
 	if e.Line != "" {
 		lines = append(lines, "engine: "+e.Line)
 	}

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"launcherd/internal/fleet"
@@ -18,11 +16,14 @@ const failedLogsKept = 100
 
 // explain tells of a failed start to someone who will have no daemon left to ask.
 func (p *private) explain(failed startError) error {
-	text, name := describeFailure(failed.worker), failed.worker.ID
-	id := fleet.WorkerID{Model: name[:strings.LastIndexByte(name, '/')], Replica: replicaOf(failed.worker)}
-	log, err := p.client.Log(context.Background(), fleet.LogQuery{Worker: id, Attempt: failed.attempt(), Lines: 1})
+	return errors.New(describeFailure(failed.worker) + p.keepLog(failed.worker.ID, failed.attempt()))
+}
+
+// keepLog copies an attempt's log out of the job's folder, and returns a line to add that says where.
+func (p *private) keepLog(worker string, attempt int) string {
+	log, err := p.client.Log(context.Background(), fleet.LogQuery{Worker: idOf(worker), Attempt: attempt, Lines: 1})
 	if err != nil {
-		return errors.New(text)
+		return ""
 	}
 	// The user's own folder can be read from the login node too.
 	store := filepath.Join(paths.UserState(), "failed-starts")
@@ -33,14 +34,14 @@ func (p *private) explain(failed startError) error {
 			os.Remove(filepath.Join(store, old.Name()))
 		}
 	}
-	kept, err := keepLog(log.Path, store)
+	kept, err := copyLog(log.Path, store)
 	if err != nil {
-		return fmt.Errorf("%s\nIts log could not be kept: %w", text, err)
+		return "\nIts log could not be kept: " + err.Error()
 	}
-	return fmt.Errorf("%s\nIts whole log is in %s", text, kept)
+	return "\nIts whole log is in " + kept
 }
 
-func keepLog(path, store string) (string, error) {
+func copyLog(path, store string) (string, error) {
 	log, err := os.ReadFile(path)
 	if err != nil {
 		return "", err

@@ -74,7 +74,7 @@ func loggedWorkers(status api.Status, t api.Target) []fleet.WorkerID {
 	}
 	ids := []fleet.WorkerID{{Model: t.Model}}
 	for _, w := range workersOf(status, t) {
-		ids = append(ids, fleet.WorkerID{Model: t.Model, Replica: replicaOf(w)})
+		ids = append(ids, idOf(w.ID))
 	}
 	return slices.Compact(ids)
 }

@@ -55,7 +55,7 @@ func (a *app) startPrivate(ctx context.Context, adhoc config.Adhoc) (*private, a
 	}
 	err := p.load(adhoc, progress)
 	if err == nil {
-		err = p.spawn(ctx, adhoc, p.environ(adhoc, progress))
+		err = p.spawn(ctx, adhoc, p.environ(progress))
 	}
 	if err != nil {
 		p.removeFolders()
@@ -122,16 +122,21 @@ func (p *private) load(adhoc config.Adhoc, progress *progress) (err error) {
 
 // environ returns the launcher's environment. It is not marked as part of an
 // outer `run`, for it ends by itself, and has its own command to see off.
-func (p *private) environ(adhoc config.Adhoc, progress *progress) []string {
+func (p *private) environ(progress *progress) []string {
 	env := append(os.Environ(), "TMPDIR="+p.sockets.Path, jobdir.MarkVariable+"=")
 	if p.cache != nil {
 		env = append(env, p.cache.Env()...)
 	}
-	if _, given := os.LookupEnv("CUDA_VISIBLE_DEVICES"); adhoc.Granted && !given {
+	if jobWithoutGPUs() {
 		progress.Println("warning: Slurm has given this job no GPUs, so the model runs on the CPU: ask for some with --gres=gpu:N")
 		env = append(env, "CUDA_VISIBLE_DEVICES=")
 	}
 	return env
+}
+
+func jobWithoutGPUs() bool {
+	_, given := os.LookupEnv("CUDA_VISIBLE_DEVICES")
+	return !given && os.Getenv("SLURM_JOB_ID") != ""
 }
 
 // awaitReady waits for every model that loads unasked.
@@ -155,8 +160,12 @@ func (p *private) awaitReady(progress *progress) (status api.Status, err error) 
 		progress.Set(text)
 	}
 	for _, m := range p.config.Models {
+		ready := readyAtSecondTry
+		if m.Rank.Nodes > 0 { // the other ranks could not follow a second
+			ready = allReady
+		}
 		if err == nil && !m.OnDemand {
-			status, err = await(p.ctx, p.client, api.Target{Model: m.Name}, readyAtSecondTry, show)
+			status, err = await(p.ctx, p.client, api.Target{Model: m.Name}, ready, show)
 		}
 	}
 	return status, err

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"launcherd/internal/config"
+	"launcherd/internal/ranks"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -38,7 +39,7 @@ func (a *app) runCommand() *cobra.Command {
 			return nil
 		},
 	}
-	model := addModelFlags(cmd)
+	model, place := addModelFlags(cmd), addRankFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		dash := cmd.ArgsLenAtDash()
 		adhoc, err := model.adhoc(firstOf(args[:dash]))
@@ -50,7 +51,7 @@ func (a *app) runCommand() *cobra.Command {
 		} else if listen != "" {
 			adhoc.Listen = []string{listen}
 		}
-		return a.run(cmd.Context(), adhoc, endpointFile, args[dash:])
+		return a.run(cmd.Context(), adhoc, *place, endpointFile, args[dash:])
 	}
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		return fmt.Errorf("%w; vLLM's own flags go in --args, and the command's after --", err)
@@ -60,7 +61,7 @@ func (a *app) runCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) run(ctx context.Context, adhoc config.Adhoc, endpointFile string, argv []string) error {
+func (a *app) run(ctx context.Context, adhoc config.Adhoc, place ranks.Place, endpointFile string, argv []string) error {
 	// What can be wrong is found before a model takes minutes to load.
 	if _, err := exec.LookPath(argv[0]); err != nil {
 		return a.cannotRun(err)
@@ -68,14 +69,21 @@ func (a *app) run(ctx context.Context, adhoc config.Adhoc, endpointFile string, 
 	if err := clearEndpointFile(endpointFile); err != nil {
 		return usagef("--endpoint-file: %w", err)
 	}
+	work := func(j *job) error {
+		j.announce()
+		if err := j.writeEndpointFile(endpointFile); err != nil {
+			return err
+		}
+		return a.supervise(j, argv)
+	}
+	if place.Nodes != 1 {
+		return a.runRank(ctx, place, adhoc, work)
+	}
 	j, err := a.startJob(ctx, adhoc)
 	if err != nil {
 		return err
 	}
-	j.announce()
-	if err = j.writeEndpointFile(endpointFile); err == nil {
-		err = a.supervise(j, argv)
-	}
+	err = work(j)
 	broken := j.stop()
 	return cmp.Or(err, broken)
 }

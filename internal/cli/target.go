@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"launcherd/internal/api"
+	"launcherd/internal/fleet"
 )
 
 // resolve finds what a name stands for: a model, an alias, or a worker as in
@@ -47,12 +48,14 @@ func modelNamed(status api.Status, name string) (api.Model, bool) {
 // workersOf returns the workers that a target stands for now.
 func workersOf(status api.Status, t api.Target) []api.Worker {
 	m, _ := modelNamed(status, t.Model)
-	return slices.DeleteFunc(slices.Clone(m.Workers), func(w api.Worker) bool { return t.Replica != nil && replicaOf(w) != *t.Replica })
+	return slices.DeleteFunc(slices.Clone(m.Workers), func(w api.Worker) bool { return t.Replica != nil && idOf(w.ID).Replica != *t.Replica })
 }
 
-func replicaOf(w api.Worker) int {
-	replica, _ := strconv.Atoi(w.ID[strings.LastIndexByte(w.ID, '/')+1:])
-	return replica
+// idOf reads a worker's name as the daemon has given it.
+func idOf(worker string) fleet.WorkerID {
+	slash := strings.LastIndexByte(worker, '/')
+	replica, _ := strconv.Atoi(worker[slash+1:])
+	return fleet.WorkerID{Model: worker[:max(0, slash)], Replica: replica}
 }
 
 // firstOf returns the optional argument of a command.

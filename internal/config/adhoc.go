@@ -32,6 +32,9 @@ type Adhoc struct {
 	// Granted says that a scheduler has chosen the GPUs, so all are to be used, whichever Base names.
 	Granted bool `json:"granted,omitempty"`
 
+	// Rank makes the model this node's part of one that spans several.
+	Rank fleet.Rank `json:"rank,omitzero"`
+
 	Listen []string `json:"listen,omitempty"`
 	Auth   string   `json:"auth,omitempty"`
 
@@ -79,6 +82,9 @@ func (a Adhoc) Load() (*Config, error) {
 	}
 	for i := range c.Models {
 		n.adapt(a, &c.Models[i], n.modelTables[i])
+	}
+	if a.Rank.Nodes > 0 {
+		return c, spread(&c.Models[0], n.modelTables[0], a)
 	}
 	return c, nil
 }

@@ -79,6 +79,8 @@ func reservedFlagMend(flag string, commandLine bool) string {
 		return "remove it, and set tls_cert and tls_key in [gateway]" + file
 	case strings.HasPrefix(flag, "--ssl-"):
 		return "remove it: the gateway serves TLS with tls_cert and tls_key in [gateway]" + file + ", and anything more needs a proxy in front of it"
+	case flag == "--nnodes" || flag == "--node-rank":
+		return "remove it, and spread a model over nodes with `launcherctl run --nnodes`"
 	case flag == "--root-path":
 		return "remove it, and do that in a proxy in front of the gateway"
 	}

@@ -20,6 +20,7 @@ type Model struct {
 
 	Replicas int // or Fill
 	Parallel Parallel
+	Rank     Rank
 	Devices  []int // only these, in the operator's order; nil for any
 	Memory   Share // of each device; zero for a model that does not ask to share
 
@@ -61,10 +62,14 @@ type Runtime struct {
 // except that Tensor may be Auto.
 type Parallel struct {
 	Tensor, Pipeline, Data, Context int
+
+	Nodes int // that share the devices evenly; zero for one
 }
 
-// Devices returns how many devices a worker takes at the given tensor-parallel size.
-func (p Parallel) Devices(tensor int) int { return tensor * p.Pipeline * p.Data * p.Context }
+// Devices returns how many devices a worker takes on a node, at the given tensor-parallel size.
+func (p Parallel) Devices(tensor int) int {
+	return tensor * p.Pipeline * p.Data * p.Context / max(1, p.Nodes)
+}
 
 // A Share is an amount of a device's memory, given either in bytes or as a fraction.
 type Share struct {

@@ -1,6 +1,7 @@
 package vllm
 
 import (
+	"cmp"
 	"net"
 	"path/filepath"
 	"slices"
@@ -78,8 +79,9 @@ func commandLine(m fleet.Model, p fleet.Placement, site Site) []string {
 		argv = append(argv, "--gpu-memory-utilization", strconv.FormatFloat(p.Memory, 'f', -1, 64))
 	}
 	if site.RPCPort != 0 {
-		argv = append(argv, "--data-parallel-rpc-port", strconv.Itoa(site.RPCPort))
+		argv = append(argv, "--data-parallel-rpc-port", strconv.Itoa(cmp.Or(m.Rank.DataPort, site.RPCPort)))
 	}
+	argv = append(argv, rankFlags(m.Rank)...)
 	if m.Speculative != "" {
 		argv = append(argv, "--speculative-config", m.Speculative)
 	}
@@ -94,7 +96,7 @@ func commandEnv(m fleet.Model, site Site, inherited fleet.Env) fleet.Env {
 	env := fleet.Env{}
 	for name, text := range defaultEnv {
 		if _, set := inherited[name]; !set {
-			env.Set(name, text)
+			env.Set(name, cmp.Or(rankEnv(m.Rank)[name], text))
 		}
 	}
 	env.Set("TMPDIR", site.Scratch)

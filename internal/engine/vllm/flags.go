@@ -123,6 +123,8 @@ var flagReaders = map[string]func(*FlagReading, writtenFlag) error{
 	"--headless":      refuseFlag,
 	"--host":          refuseFlag,
 	"--model":         refuseFlag,
+	"--nnodes":        refuseFlag,
+	"--node-rank":     refuseFlag,
 	"--port":          refuseFlag,
 	"--root-path":     refuseFlag,
 	"--ssl-ca-certs":  refuseFlag,
@@ -140,6 +142,8 @@ var flagAliases = map[string]string{
 	"-dp":  "--data-parallel-size",
 	"-dpl": "--data-parallel-size-local",
 	"-pcp": "--prefill-context-parallel-size",
+	"-n":   "--nnodes",
+	"-r":   "--node-rank",
 	"-q":   "--quantization",
 	"-sc":  "--speculative-config",
 

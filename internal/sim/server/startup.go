@@ -34,6 +34,10 @@ func startUp(ctx context.Context, o *options, set *settings) (net.Listener, erro
 			return nil, err
 		}
 	}
+	if _, headless := o.flags["--headless"]; headless {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
 	if code, ok := set.faults.find("exit"); ok {
 		status, _ := strconv.Atoi(code)
 		return nil, cmp.Or(load(ctx, set), error(exit{status: status}))
