@@ -85,6 +85,9 @@ func TestRealVLLM(t *testing.T) {
 	t.Run("AStoredResponseIsAskedOfItsWorker", func(t *testing.T) { storedResponsesAreFound(t, n) })
 	t.Run("CacheAwareRoutingFindsMoreCachedTokens", func(t *testing.T) { cacheAwareBeatsRoundRobin(t, n) })
 	t.Run("OverloadAndAKilledWorkerLoseNoRequest", func(t *testing.T) { overloadLosesNothing(t, n) })
+	t.Run("ARollingChangeLosesNoStream", func(t *testing.T) { rollingChangeLosesNothing(t, n) })
+	t.Run("AChangeToABrokenFlagIsUndone", func(t *testing.T) { brokenFlagIsUndone(t, n) })
+	t.Run("AStoppedEngineCoreIsReplaced", func(t *testing.T) { stoppedCoreIsReplaced(t, n) })
 }
 
 const capitalQuestion = "What is the capital of France?"
@@ -171,13 +174,13 @@ func storedResponsesAreFound(t *testing.T, n *node) {
 func cacheAwareBeatsRoundRobin(t *testing.T, n *node) {
 	roundRobin := converse(t, n, "first")
 
-	// A new daemon adopts the engines, which saves starting two more.
-	before := n.worker("smol/0").PID
+	before := n.identities("smol")
+	n.edit("round-robin", "cache-aware")
+	n.ctl("apply")
 	_ = n.signal(syscall.SIGKILL)
-	n.configure(strings.Replace(n.read("conf.d/test.toml"), "round-robin", "cache-aware", 1))
 	n.start()
 	n.awaitReady()
-	equal(t, "the adopted engine", n.worker("smol/0").PID, before)
+	equal(t, "the workers, after a change of routing and a crash of the daemon", n.identities("smol"), before)
 
 	cacheAware := converse(t, n, "second")
 	if t.Logf("cached tokens: %d cache-aware, %d round-robin", cacheAware, roundRobin); cacheAware <= roundRobin {
@@ -237,13 +240,4 @@ func TestRealMakeRunPrintsACurlLineThatAnswers(t *testing.T) {
 	reply := gjson.Parse(execute(t, curl).stdout)
 	equal(t, "the model that answers", reply.Get("model").Str, smol)
 	equal(t, "it has said something", reply.Get("choices.0.message.content").Str != "", true)
-}
-
-func TestRealFailedStartIsExplained(t *testing.T) {
-	n := realNode(t, fmt.Sprintf("[models.smol]\nmodel = %q\nargs = '--max-model-len 100000'", smol))
-	n.start()
-	o := n.run("start")
-	equal(t, "exit status", o.code, 1)
-	contains(t, o.stderr, "--max-model-len", "is greater than the derived max_model_len")
-	equal(t, "it is given up on", n.worker("smol/0").RetryAt.IsZero(), true)
 }
