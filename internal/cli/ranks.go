@@ -92,7 +92,7 @@ func countDevices(ctx context.Context, c *config.Config) (int, error) {
 	if jobWithoutGPUs() {
 		return 0, nil
 	}
-	read, err := node.Inventory(c.Topology, findLauncherd())
+	read, err := node.Inventory(c, findLauncherd())
 	if err != nil {
 		return 0, err
 	}
