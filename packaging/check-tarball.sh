@@ -18,7 +18,7 @@ chown -R 1000:1000 "$root/home/user"
 mknod -m 666 "$root/dev/null" c 1 3
 
 as_user() {
-	unshare --pid --fork --mount-proc="$root/proc" --root "$root" --wd /home/user --setuid 1000 --setgid 1000 "$@"
+	unshare --pid --fork --mount-proc --root "$root" --wd /home/user --setuid 1000 --setgid 1000 "$@"
 }
 export HOME=/home/user TMPDIR=/tmp HF_HUB_OFFLINE=1 PATH=/home/user/.local/bin:$PATH
 as_user /lib64/libc.so.6 | grep -F 'version 2.28'
