@@ -93,7 +93,7 @@ test-real-vllm: runtime $(PYTHON_CLIENT)/bin/openai-installed
 		go test -tags real -count 1 -p 1 -timeout 45m -v -run 'Real|VLLMKeeps' ./e2e ./internal/sim/server ./launcher/internal/preflight
 
 # RUN picks tests by name, and COUNT repeats them.
-test-real-host: build deb box
+test-real-host: box build deb
 	LAUNCHERD_TEST_BOX='$(BOX)' LAUNCHERD_TEST_DEB='$(CURDIR)/$(DEB)' \
 		go test -vet off -tags real -count $(or $(COUNT),1) -parallel 2 -timeout 30m -v -run '$(RUN)' ./e2e/host
 
@@ -125,6 +125,7 @@ bench-real: runtime
 
 # One root file system, in which the tests of e2e/host boot systemd and Slurm. It needs root.
 box:
+	@scripts/systemd-box.sh check '$(BOX)'
 	@scripts/apt-install.sh debootstrap systemd-container
 	@$(MAKE) --no-print-directory --silent '$(BOX)/ready'
 
