@@ -3,12 +3,21 @@ package api
 import (
 	"fmt"
 	"strings"
+
+	"launcherd/internal/fleet"
 )
 
 // Line returns the node in one line, with the models that are not ready by
 // name: "1 of 2 models ready, 2 of 3 workers; qwen: starting".
 func (s *Server) Line() string {
-	models := s.Launcher.State().Models
+	line := modelsLine(s.Launcher.State().Models)
+	if s.Changes.Standing().Notice != "" {
+		line += "; on the last good configuration, and `launcherctl status` says why"
+	}
+	return line
+}
+
+func modelsLine(models []fleet.ModelState) string {
 	if len(models) == 0 {
 		return "no model is configured"
 	}
