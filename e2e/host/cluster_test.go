@@ -13,15 +13,17 @@ import (
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
-// hooks are the lines of slurm.conf that docs/slurm.md gives.
-var hooks = []string{
-	"Prolog=/usr/lib/launcherd/slurm/prolog",
-	"Epilog=/usr/lib/launcherd/slurm/epilog",
-	"TaskProlog=/usr/lib/launcherd/slurm/task-prolog",
-	"HealthCheckProgram=/usr/lib/launcherd/slurm/healthcheck",
-	"PrologFlags=Alloc",
-	"BatchStartTimeout=150",
-	"PrologEpilogTimeout=150",
+// fromManual returns the first block of docs/slurm.md that is in the given language.
+func fromManual(t testing.TB, language string) string {
+	t.Helper()
+	page, err := os.ReadFile("../../docs/slurm.md")
+	must(t, err)
+	_, rest, _ := strings.Cut(string(page), "```"+language+"\n")
+	block, _, found := strings.Cut(rest, "```")
+	if !found {
+		t.Fatalf("docs/slurm.md has no block of %s", language)
+	}
+	return block
 }
 
 // The fake driver, as every process in a cluster's box finds it.
@@ -54,10 +56,12 @@ func bootCluster(t testing.TB, s site) *cluster {
 
 	c.box = boot(t, "--bind", driver+":"+driverDir)
 	c.sh("cp " + driverDir + "/libnvidia-ml.so.1 /usr/lib; systemctl set-environment " + driverEnv)
-	c.write("/etc/default/launcherd-slurm", "644", driverEnv)
+	c.write("/etc/default/launcherd-slurm", "644", driverEnv+"\n")
 	c.write("/etc/launcherd/conf.d/site.toml", "644",
-		"[runtimes.default]\ncommand = ['"+enginesim+"']\nenv.HF_HUB_OFFLINE = 1\n"+s.models)
+		"runtimes.default = { command = ['"+enginesim+"'], env.HF_HUB_OFFLINE = 1 }\n"+s.models)
 	c.install()
+	// A test that wants the health check to run unasked gives it an interval.
+	hooks := append(strings.Fields(fromManual(t, "ini")), "HealthCheckInterval=0")
 	c.run(slices.Concat([]string{repository + "/e2e/host/testdata/start-slurm.sh", cmp.Or(s.minors, "0,1,2,3")}, hooks, s.slurmConf)...)
 	c.awaitNode("idle")
 	return c
@@ -73,6 +77,12 @@ func (c *cluster) submit(user string, args ...string) string {
 	c.t.Helper()
 	flags := slices.IndexFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-") || !strings.Contains(arg, "=") })
 	return c.run(as(user, slices.Concat(args[:flags], []string{"sbatch", "--parsable"}, args[flags:])...)...)
+}
+
+// hurry spares a requeued job the two minutes that Slurm would make it wait.
+func (c *cluster) hurry(job string) {
+	c.t.Helper()
+	c.await("job "+job+" may start again", func() bool { return c.try("scontrol", "update", "job="+job, "StartTime=now").code == 0 })
 }
 
 // output returns what a job has printed so far.
