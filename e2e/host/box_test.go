@@ -61,6 +61,12 @@ func boot(t testing.TB, options ...string) *box {
 	return b
 }
 
+// cutPower ends every process at once, and boots the box again with what it has written. Its clients are then of no use.
+func (b *box) cutPower() {
+	b.t.Helper()
+	b.succeed(b.script("reset"))
+}
+
 func prepared(t testing.TB, variable string) string {
 	t.Helper()
 	path := os.Getenv(variable)

@@ -11,7 +11,7 @@ import (
 	"launcherd/internal/fleet"
 )
 
-func TestACgroupEndsWhatEscapesAKilledShim(t *testing.T) {
+func TestA1ACgroupEndsWhatEscapesAKilledShim(t *testing.T) {
 	t.Parallel()
 	b := boot(t)
 	// The stray has no mark, and neither the engine's group nor its session.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestThePackageStartsWithNoModelAndNoDriver(t *testing.T) {
@@ -60,7 +61,7 @@ func TestAnAdministratorSetsTheServiceUp(t *testing.T) {
 	contains(t, b.try("--user", "stranger", "cat", "/etc/launcherd/keys/team").stderr, "Permission denied")
 }
 
-func TestTheSandboxLeavesAnEngineWhatItNeeds(t *testing.T) {
+func TestC8C9TheSandboxLeavesAnEngineWhatItNeeds(t *testing.T) {
 	t.Parallel()
 	b := boot(t)
 	// Like NVIDIA's, this makes a device file, which only root may do. No driver has major 120, so opening it gives ENXIO.
@@ -72,6 +73,8 @@ func TestTheSandboxLeavesAnEngineWhatItNeeds(t *testing.T) {
 			cp /bin/true "$folder/kernel" && "$folder/kernel" && echo "compiled in $folder"
 		done
 		grep -E '^(NoNewPrivs|CapBnd|Seccomp):' /proc/self/status
+		echo "PATH=$PATH"
+		echo "files withheld: $(($(ulimit -Hn) - $(ulimit -Sn)))."
 		exec `+enginesim+` "$@"`)
 	b.write(modelConfig, "644", "runtimes.default.command = '/home/alice/venv/bin/vllm'\nmodels.sim = { model = 'org/sim', env.HF_HUB_OFFLINE = 1 }")
 	b.install()
@@ -80,7 +83,8 @@ func TestTheSandboxLeavesAnEngineWhatItNeeds(t *testing.T) {
 	contains(t, b.run("launcherctl", "logs", "sim", "--lines", "100"),
 		"/dev/nvidia-uvm: No such device or address",
 		"compiled in /data", "compiled in /home/alice/cache", "compiled in /dev/shm", "compiled in /var/lib/launcherd/home", "compiled in /tmp/",
-		"/usr/local/open/kernel': Read-only file system", "NoNewPrivs:\t1", "CapBnd:\t0000000000000000", "Seccomp:\t2")
+		"/usr/local/open/kernel': Read-only file system", "NoNewPrivs:\t1", "CapBnd:\t0000000000000000", "Seccomp:\t2",
+		"PATH=/home/alice/venv/bin:", "files withheld: 0.")
 	equal(t, "LimitMEMLOCK", b.property("LimitMEMLOCK"), "infinity") // which a container cannot grant
 }
 
@@ -94,6 +98,25 @@ func TestAConfigurationThatIsBrokenAtInstallationIsNamedAndServesOnceMended(t *t
 
 	b.simulate("")
 	b.awaitReady()
+}
+
+func TestAPortThatIsTakenAtInstallationIsNamedAndTriedAgainAtLeisure(t *testing.T) {
+	t.Parallel()
+	b := boot(t)
+	b.write("/etc/systemd/system/other.socket", "644", "[Socket]\nListenStream=8000\nService=systemd-hostnamed.service")
+	b.run("systemctl", "start", "other.socket")
+	began := time.Now()
+	o := b.try("dpkg", "-i", deb)
+	equal(t, "dpkg's exit status", o.code, 0)
+	contains(t, o.stderr, "127.0.0.1:8000: bind: address already in use", "`gateway.listen`")
+	b.await("systemd has tried again", func() bool { return decode[int](t, b.property("NRestarts")) >= 2 })
+	if took := time.Since(began); took < 4*time.Second { // no machine is too slow for this
+		t.Errorf("three starts in %v, which floods the journal", took)
+	}
+
+	b.write(mainConfig, "644", "gateway.listen = '127.0.0.1:8001'")
+	b.await("it starts", func() bool { return b.property("ActiveState") == "active" })
+	contains(t, b.run("launcherctl", "status"), "127.0.0.1:8001")
 }
 
 func TestRemovalLeavesNoProcessAndPurgeLeavesTheModels(t *testing.T) {

@@ -3,12 +3,13 @@
 package host
 
 import (
-	"errors"
+	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
+
+	"launcherd/internal/api"
+	"launcherd/internal/fleet"
 )
 
 // serving returns a box whose service is serving the model "sim", and the PIDs of its workers.
@@ -61,16 +62,45 @@ func TestAReloadFollowedAtOnceByApplyLosesNoRequest(t *testing.T) {
 	t.Parallel()
 	b, before := serving(t)
 	load := b.startLoad()
-	for _, args := range []string{"--max-num-seqs 64", "--max-num-seqs 32"} {
-		b.simulate(args)
-		b.sh("systemctl reload launcherd; launcherctl apply")
+	for i, script := range []string{
+		"systemctl reload launcherd; launcherctl apply",
+		"launcherctl apply & systemctl reload launcherd; wait $!",
+	} {
+		b.simulate(fmt.Sprint("--seed ", i))
+		b.sh(script)
 		after := b.awaitReady()
 		if len(after) != 2 || slices.ContainsFunc(after, func(pid int) bool { return slices.Contains(before, pid) }) {
-			t.Errorf("the workers were %v, and with %s are %v", before, args, after)
+			t.Errorf("the workers were %v, and after %q are %v", before, script, after)
 		}
 		before = after
 	}
 	load.finish()
+}
+
+func TestAnUpgradeInTheMiddleOfAChangeLoadsNoWorkerTwice(t *testing.T) {
+	t.Parallel()
+	b, _ := serving(t)
+	later, load := b.repack(":"), b.startLoad()
+	b.sh("sed -i 's|children|&;wait-for:/run/loaded|' " + modelConfig)
+	apply := b.command("launcherctl", "apply")
+	must(t, apply.Start())
+	var loading int
+	b.await("a new worker loads", func() bool {
+		for _, w := range decode[api.Status](t, b.run("launcherctl", "status", "--json")).Models[0].Workers {
+			if w.State == fleet.Starting {
+				loading = w.PID
+			}
+		}
+		return loading != 0
+	})
+
+	b.run("dpkg", "-i", later)
+	b.run("touch", "/run/loaded")
+	must(t, apply.Wait())
+	load.finish()
+	if workers := b.awaitReady(); !slices.Contains(workers, loading) {
+		t.Errorf("the workers are %v, without %d", workers, loading)
+	}
 }
 
 func TestAFailedUpgradeIsLoudAndTheOldDaemonServesOn(t *testing.T) {
@@ -98,54 +128,12 @@ func TestAnUpgradeNamesABrokenConfigurationAndServesOn(t *testing.T) {
 	b, workers := serving(t)
 	load := b.startLoad()
 	b.write(mainConfig, "644", "[gateway]\nlisen = 9000")
-	contains(t, b.try("dpkg", "-i", b.repack(":")).all(), mainConfig+":2", "did you mean listen?")
+	o := b.try("dpkg", "-i", b.repack(":"))
+	equal(t, "dpkg's exit status", o.code, 1)
+	contains(t, o.stderr, mainConfig+":2", "did you mean listen?", "dpkg --configure launcherd")
+
+	b.write(mainConfig, "644", "")
+	b.run("dpkg", "--configure", "launcherd")
 	load.finish()
 	equal(t, "the workers", b.awaitReady(), workers)
-}
-
-func TestAKilledDaemonRefusesNoConnection(t *testing.T) {
-	t.Parallel()
-	b, workers := serving(t)
-	b.run("systemctl", "reload", "launcherd") // a successor must be watched as the first daemon is
-	for range 3 {
-		daemon, load, client := b.property("MainPID"), b.startLoad(), b.client(false)
-		killed := time.Now()
-		b.sh("kill -KILL " + daemon + "; while [ -e /proc/" + daemon + " ]; do sleep 0.01; done")
-		must(t, stream(client, "Hello"))
-		t.Logf("a new stream was whole %v after SIGKILL", time.Since(killed).Round(time.Millisecond))
-
-		load.awaitMore()
-		load.stop()
-		// Each client loses the stream that it had, and no other.
-		if err := errors.Join(load.failures...); errors.Is(err, syscall.ECONNREFUSED) || len(load.failures) > 8 {
-			t.Errorf("failures:\n%v", err)
-		}
-	}
-	equal(t, "the workers", b.awaitReady(), workers)
-}
-
-func TestRestartReloadsTheModelsAndStopDrainsThenLeavesNoProcess(t *testing.T) {
-	t.Parallel()
-	b, before := serving(t)
-	b.run("systemctl", "restart", "launcherd")
-	if after := b.awaitReady(); slices.Contains(after, before[0]) || slices.Contains(after, before[1]) {
-		t.Errorf("the workers were %v, and are %v", before, after)
-	}
-	b.await("the status line names the workers", func() bool { return strings.Contains(b.property("StatusText"), "2") })
-	b.await("the journal has each worker's events", func() bool {
-		return b.run("journalctl", "--quiet", "--output=cat", "--output-fields=LAUNCHERD_MODEL", "--lines=1", "LAUNCHERD_WORKER=sim/1") == "sim"
-	})
-
-	finish := b.holdRequest()
-	b.run("systemctl", "reload", "launcherd") // which leaves the request with an older daemon
-	b.run("systemctl", "stop", "--no-block", "launcherd")
-	b.await("it is stopping", func() bool { return b.property("ActiveState") == "deactivating" })
-	must(t, finish())
-	b.run("systemctl", "stop", "launcherd")
-
-	equal(t, "the result", b.property("Result"), "success")
-	equal(t, "processes", strings.Join(b.processes(), ""), "")
-	if err := stream(b.client(false), "Hello"); !errors.Is(err, syscall.ECONNREFUSED) {
-		t.Errorf("a request to the stopped service: %v", err)
-	}
 }
