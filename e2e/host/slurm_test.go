@@ -25,13 +25,13 @@ func (c *cluster) end(user, job string) {
 	equal(c.t, "job "+job, c.awaitEnd(job), "COMPLETED")
 }
 
-// awaitHeld waits until a model has no worker but one that waits for the given jobs.
-func (c *cluster) awaitHeld(model, jobs string) {
+// awaitHeld waits until the model "resident" has no worker but one that waits for the given jobs.
+func (c *cluster) awaitHeld(jobs string) {
 	c.t.Helper()
-	c.await(model+" waits for "+jobs, func() bool {
+	c.await("the resident waits for "+jobs, func() bool {
 		o := c.try("launcherctl", "status", "--json")
 		return o.code == 0 && slices.ContainsFunc(decode[api.Status](c.t, o.stdout).Models, func(m api.Model) bool {
-			return m.Name == model && len(m.Workers) == 1 && strings.Contains(m.Workers[0].Detail, "held by Slurm "+jobs+")")
+			return m.Name == "resident" && len(m.Workers) == 1 && strings.Contains(m.Workers[0].Detail, "held by Slurm "+jobs+")")
 		})
 	})
 }
@@ -68,7 +68,7 @@ func TestAJobEvictsTheModelOnItsGPUAndNoOther(t *testing.T) {
 	c.awaitOutput("alice", job, "life 0")
 	contains(t, c.output("alice", job), "nvidia1: No such device", "nvidia0: Operation not permitted", "life 0 began beside: org/sim .")
 	c.run("systemctl", "reload", "launcherd")
-	c.awaitHeld("resident", "job "+job)
+	c.awaitHeld("job " + job)
 	contains(t, c.run("curl", "--silent", "--include", "--json", `{"model": "resident", "prompt": "Hello"}`, "127.0.0.1:8000/v1/completions"),
 		" 503 ", "it lacks devices")
 
@@ -80,7 +80,7 @@ func TestAJobEvictsTheModelOnItsGPUAndNoOther(t *testing.T) {
 	load.finish()
 
 	c.run("systemctl", "restart", "launcherd")
-	c.awaitHeld("resident", "job "+job)
+	c.awaitHeld("job " + job)
 	c.end("alice", job)
 	c.awaitReady()
 	contains(t, c.run("launcherctl", "events"), "job "+job+" has leased GPU 2", "job "+job+" has given back GPU 2")
@@ -104,12 +104,12 @@ func TestJobsShareAGPUAndBindADaemonThatStartsAfterThem(t *testing.T) {
 	second := c.submit("bob", "--gres=shard:1", "--wrap", untilTold)
 	c.awaitOutput("bob", second, "began")
 	c.sh("rm /etc/launcherd/conf.d/broken.toml; systemctl start launcherd")
-	c.awaitHeld("resident", "jobs "+first+", "+second)
+	c.awaitHeld("jobs " + first + ", " + second)
 
 	contains(t, c.try(as("alice", "SLURM_JOB_ID=99", "SLURM_JOB_GPUS=0", "launcherctl", "slurm", "prolog")...).stderr, "only root")
 	c.run(as("alice", "SLURM_JOB_ID="+second, "launcherctl", "slurm", "epilog")...)
 	c.end("alice", first)
-	c.awaitHeld("resident", "job "+second)
+	c.awaitHeld("job " + second)
 	c.run("scancel", second)
 	c.awaitReady()
 	c.awaitNode("idle")
@@ -128,7 +128,7 @@ func TestALeaseExpiresOnceItsJobHasLeftWithoutAnEpilog(t *testing.T) {
 	c.run("scontrol", "suspend", first)
 	equal(t, "the health check", c.checkHealth(), "")
 	c.run("scontrol", "resume", first)
-	c.awaitHeld("resident", "job "+first)
+	c.awaitHeld("job " + first)
 
 	c.end("alice", first)
 	c.awaitReady()
@@ -150,7 +150,7 @@ func TestALeaseStandsWhileSlurmHidesItsJobFromTheDaemon(t *testing.T) {
 	c := bootCluster(t, site{models: resident, slurmConf: []string{"Epilog=/bin/true", "PrivateData=jobs", "HealthCheckInterval=1"}})
 	job := c.submit("alice", "--gres=gpu:1", "--wrap", untilTold)
 	c.await("the daemon has asked", func() bool { return strings.Contains(c.run("launcherctl", "events"), "PrivateData hides jobs") })
-	c.awaitHeld("resident", "job "+job)
+	c.awaitHeld("job " + job)
 	c.end("alice", job)
 	c.awaitReady()
 }
