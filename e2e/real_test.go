@@ -83,6 +83,7 @@ func TestRealVLLM(t *testing.T) {
 	t.Run("EachMetricsPortShowsAcceptedDraftTokens", func(t *testing.T) { draftsAreAccepted(t, n) })
 	t.Run("StagesReachTheEngineWithTheirOwnSettings", func(t *testing.T) { stagesReachTheEngine(t, n) })
 	t.Run("AStoredResponseIsAskedOfItsWorker", func(t *testing.T) { storedResponsesAreFound(t, n) })
+	t.Run("ABatchIsAnswered", func(t *testing.T) { aBatchIsAnswered(t, n) })
 	t.Run("CacheAwareRoutingFindsMoreCachedTokens", func(t *testing.T) { cacheAwareBeatsRoundRobin(t, n) })
 	t.Run("OverloadAndAKilledWorkerLoseNoRequest", func(t *testing.T) { overloadLosesNothing(t, n) })
 	t.Run("ARollingChangeLosesNoStream", func(t *testing.T) { rollingChangeLosesNothing(t, n) })
