@@ -80,6 +80,7 @@ func refusef(format string, args ...any) error { return Refusal{fmt.Errorf(forma
 type Survey struct {
 	Job
 	Models []string // the names that its requests ask for; "" where one names none
+	Empty  []string // the inputs that have no rows
 
 	rows   int // in all shards
 	digest string
@@ -88,10 +89,14 @@ type Survey struct {
 
 // Survey checks every row of every shard, so that a mistake costs seconds and not GPU hours.
 func (j Job) Survey(ctx context.Context, show func(string)) (*Survey, error) {
-	s := &Survey{Job: j, index: new(index)}
+	s := &Survey{Job: j, Empty: slices.Clone(j.Inputs), index: new(index)}
 	var problems []error
-	input := j.read()
+	input, file := j.read(), ""
 	for row, err := range input.all(ctx) {
+		if row.File != file {
+			file = row.File
+			s.Empty = slices.DeleteFunc(s.Empty, func(name string) bool { return name == file })
+		}
 		if err == nil {
 			err = s.add(row)
 		}

@@ -49,6 +49,16 @@ func TestShardsShareOutTheRowsOfSeveralFiles(t *testing.T) {
 	}
 }
 
+func TestAnInputWithNoRowsIsPointedOut(t *testing.T) {
+	j := newJob(t, numbered(2))
+	write(t, "nothing", "")
+	write(t, "header.csv", "id,text\n")
+	j.Inputs = []string{"nothing", "in", "header.csv"}
+	s, err := j.Survey(t.Context(), func(string) {})
+	must(t, err)
+	equal(t, "the empty inputs", s.Empty, []string{"nothing", "header.csv"})
+}
+
 func TestShardsCountFromZero(t *testing.T) {
 	got, err := ParseShard(" 3 / 4")
 	must(t, err)

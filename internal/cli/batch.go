@@ -179,6 +179,9 @@ func (a *app) openBatch(ctx context.Context, f *batchFlags) (*batch.Run, batchSo
 	if err != nil {
 		return nil, batchSource{}, err
 	}
+	for _, input := range survey.Empty {
+		p.Println("warning: " + input + " has no rows")
+	}
 	source, err := a.chooseSource(ctx, f, survey.Models)
 	if err != nil {
 		return nil, source, err

@@ -77,7 +77,7 @@ func findHeader(file string, top, fields []string) (header, Place, error) {
 	for i, line := range top {
 		place := Place{file, i + 1}
 		if strings.Contains(strings.TrimRight(line, "\r\n"), "\r") {
-			return header{}, place, place.Errorf("lines here end in a bare carriage return; save the file with Unix or Windows line endings")
+			return header{}, place, place.Errorf("%w", errBareReturn)
 		}
 		h, ok := asHeader(line, fields)
 		if !ok {

@@ -120,8 +120,11 @@ func object(place Place, text string) (Row, error) {
 	if text[0] != '{' {
 		return Row{}, place.Errorf("%.60q is not a JSON object, which each line has to be", text)
 	}
-	if !json.Valid([]byte(text)) {
-		return Row{}, place.Errorf("this is not valid JSON: %w", json.Unmarshal([]byte(text), new(struct{})))
+	switch {
+	case json.Valid([]byte(text)):
+		return Row{place, text}, nil
+	case strings.Contains(text, "}\r"):
+		return Row{}, place.Errorf("%w", errBareReturn)
 	}
-	return Row{place, text}, nil
+	return Row{}, place.Errorf("this is not valid JSON: %w", json.Unmarshal([]byte(text), new(struct{})))
 }

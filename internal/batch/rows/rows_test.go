@@ -105,6 +105,7 @@ func TestWhatCannotBeReadIsRefusedWithItsLineAndCause(t *testing.T) {
 		{"a.csv", "id,text\n1,caf\xe9\n", "a.csv:2: this line has bytes that are not text"},
 		{"a.jsonl", "{}\n{\x00}\n", "a.jsonl:2: this line has bytes that are not text"},
 		{"a.csv", "id,text\r1,a\r", "a.csv:1: lines here end in a bare carriage return"},
+		{"a.jsonl", "{}\r{}\r", "a.jsonl:1: lines here end in a bare carriage return"},
 		{"a.csv", "id,text\n1,a,b\n", "a.csv:2: the header has 2 columns and this row has 3"},
 		{"a.csv", "id,text\n1\n", "a.csv:2: the header has 2 columns and this row has 1"},
 		{"a.csv", "id,text\n1,\"a\n2,b\n", "a.csv:2: this row has a stray or unclosed quote"},
@@ -117,7 +118,7 @@ func TestWhatCannotBeReadIsRefusedWithItsLineAndCause(t *testing.T) {
 		{"a.jsonl", "{}\n{'text': 1}\n", "a.jsonl:2: this is not valid JSON"},
 		{"a.jsonl.gz", whole[:len(whole)-4], "the gzipped file is cut short"},
 		{"a.jsonl", strings.Repeat(" ", MaxSize+1), "a.jsonl:1: this line is longer than the limit of 64 MiB"},
-		{"a.csv", "text\n\"" + strings.Repeat(strings.Repeat("a", 1<<20)+"\n", 64), "a.csv:2: this row is longer than the limit of 64 MiB"},
+		{"a.csv", "id,text\n1,\"" + strings.Repeat(strings.Repeat("a", 1<<20)+"\n", 64), "a.csv:2: this row is longer than the limit of 64 MiB"},
 	} {
 		if _, _, problems := parseText(c.name, c.text); !strings.Contains(problems, c.want) {
 			t.Errorf("%.40q: got %q, want %q", c.text, problems, c.want)

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
+var errBareReturn = errors.New("lines here end in a bare carriage return; save the file with Unix or Windows line endings")
+
 // open looks before it opens, since opening a named pipe would wait for a writer.
 func open(path string) (*os.File, error) {
 	switch info, err := os.Stat(path); {
