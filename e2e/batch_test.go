@@ -43,11 +43,11 @@ func (n *node) batch(flags ...string) *exec.Cmd {
 	return cmd
 }
 
-func (n *node) summarize(cmd *exec.Cmd, status int) batch.Summary {
+func (n *node) summarize(cmd *exec.Cmd) batch.Summary {
 	n.t.Helper()
 	o := execute(n.t, cmd)
-	if o.code != status {
-		n.t.Fatalf("exit status %d, not %d\n%s", o.code, status, o.all())
+	if o.code != 0 {
+		n.t.Fatal(o.all())
 	}
 	return decode[batch.Summary](n.t, o.stdout)
 }
@@ -208,7 +208,7 @@ func TestH4AnInterruptedBatchSendsOnlyWhatIsMissing(t *testing.T) {
 	equal(t, "it is unfinished", batch.Unfinished(n.path("out.jsonl")), true)
 
 	n.write("second", "")
-	equal(t, "answers cut, over all three runs", n.summarize(n.batch(), 0).Cut, 200)
+	equal(t, "answers cut, over all three runs", n.summarize(n.batch()).Cut, 200)
 	n.hasEveryRowOnce(200, "response", "out.jsonl")
 	var again []string
 	for _, r := range n.allReceived()[200:] {
@@ -246,7 +246,7 @@ func TestABatchStopsAtAFullDiskAndGoesOnLater(t *testing.T) {
 	contains(t, o.stderr, "file too large")
 	equal(t, "it is unfinished", batch.Unfinished(n.path("out.jsonl")), true)
 
-	s := n.summarize(n.batch(), 0)
+	s := n.summarize(n.batch())
 	equal(t, "rows kept, and answers cut", []int{s.Resumed, s.Cut}, []int{decode[batch.Summary](t, o.stdout).Answered, 300})
 	n.hasEveryRowOnce(300, "response", "out.jsonl")
 }
@@ -258,7 +258,7 @@ func TestABatchUsesTheDaemonAtLowPriorityAndOtherwiseALauncherOfItsOwn(t *testin
 	n.write("in.jsonl", numberedRows(20, nil))
 	n.setenv("TMPDIR=" + n.dir)
 
-	equal(t, "rows answered with no daemon", n.summarize(n.batch("--model", "gemma:cold", "--limit", "5"), 0).Answered, 5)
+	equal(t, "rows answered with no daemon", n.summarize(n.batch("--model", "gemma:cold", "--limit", "5")).Answered, 5)
 	own := n.engines()[0].PID
 	equal(t, "its engine is alive", alive(own), false)
 	equal(t, "requests to it", len(n.received(own)), 5)
@@ -269,7 +269,7 @@ func TestABatchUsesTheDaemonAtLowPriorityAndOtherwiseALauncherOfItsOwn(t *testin
 	contains(t, o.stderr, "OPENAI_API_KEY")
 
 	n.setenv("OPENAI_API_KEY=" + n.read("key"))
-	equal(t, "rows resumed under an alias", n.summarize(n.batch("--model", "chat:cold"), 0).Resumed, 5)
+	equal(t, "rows resumed under an alias", n.summarize(n.batch("--model", "chat:cold")).Resumed, 5)
 	n.hasEveryRowOnce(20, "response", "out.jsonl")
 	requests := n.received(n.engine("gemma/0").PID)
 	equal(t, "requests to the daemon's engine", len(requests), 15)

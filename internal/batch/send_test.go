@@ -187,7 +187,7 @@ func TestTheRateLeavesOutEarlierRunsAndTheModelsStart(t *testing.T) {
 		}
 		r, err := g.open(t.Context(), j)
 		must(t, err)
-		defer r.Close(false) //nolint:errcheck // only its progress matters
+		defer r.Close(false)
 		var shown []Progress
 		must(t, r.Send(t.Context(), Service{Status: g.status, transport: g}, func(p Progress) { shown = append(shown, p) }))
 
