@@ -16,7 +16,7 @@ func TestThePackageStartsWithNoModelAndNoDriver(t *testing.T) {
 	equal(t, "the service", b.run("systemctl", "is-active", "launcherd"), "active")
 	equal(t, "at boot", b.run("systemctl", "is-enabled", "launcherd"), "enabled")
 	equal(t, "the gateway", b.run("curl", "-so/dev/null", "-w%{http_code}", "127.0.0.1:8000/health"), "200")
-	equal(t, "faults in the units", b.try("systemd-analyze", "verify", "--man=no", "launcherd.service"), outcome{})
+	equal(t, "faults in the units", b.sh("systemd-analyze verify --man=no launcherd.service 2>&1"), "")
 
 	contains(t, b.run("zcat", "/usr/share/man/man1/launcherctl-key-add.1.gz"), "--priority")
 	contains(t, b.run("bash", "-ec", ". /usr/share/bash-completion/completions/launcherctl; complete -p"), "launcherctl")
