@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -78,13 +79,14 @@ func TestARequestThatKillsEnginesGetsTwoAndNoMore(t *testing.T) {
 func TestADeadEngineLeavesTheRoutesBeforeItsTreeIsGone(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.m]\nmodel = 'org/m'")
-	engine := n.worker("m/0").PID
-	shim := parentOf(t, engine)
-	must(t, syscall.Kill(shim, syscall.SIGSTOP)) // as if a rank were stuck in the driver
-	must(t, syscall.Kill(engine, syscall.SIGKILL))
+	// The shim reads this before it ends the tree, so a pipe holds it up as would a rank that is stuck in the driver.
+	ledger := n.path("state/workers/m.0/1/shm.json")
+	must(t, errors.Join(os.Remove(ledger), syscall.Mkfifo(ledger, 0o600)))
+	must(t, syscall.Kill(n.worker("m/0").PID, syscall.SIGKILL))
 	n.awaitWorker("m/0", in(fleet.Stopping))
 	answered(t, fetch(n.endpoint(), "/ready", ""), http.StatusServiceUnavailable)
-	must(t, syscall.Kill(shim, syscall.SIGCONT))
+	pipe, err := os.OpenFile(ledger, os.O_WRONLY, 0)
+	must(t, errors.Join(err, os.Remove(ledger), pipe.Close()))
 	n.awaitWorker("m/0", readyAt(2))
 	equal(t, "crashes", len(n.events("crashed")), 1)
 }

@@ -1,11 +1,17 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/tidwall/gjson"
 
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
@@ -54,4 +60,45 @@ func TestA8ACrashedDaemonForgetsNoWorkerAndSignalsNoStranger(t *testing.T) {
 	equal(t, "engines", n.runningEngines(), 3)
 	must(t, lifeline.Close())
 	must(t, stranger.Wait())
+}
+
+func TestWhatFailedWhileNoDaemonRanIsReportedOnce(t *testing.T) {
+	t.Parallel()
+	n := serve(t, modelWith("before")+modelWith("engine")+modelWith("shim")+modelWith("stopped"))
+	n.ctl("stop", "stopped")
+	must(t, syscall.Kill(n.worker("before/0").PID, syscall.SIGKILL))
+	n.awaitWorker("before/0", readyAt(2))
+	n.await("that crash is stored", func() bool { return strings.Contains(n.read("state/events.json"), `"crashed"`) })
+	engine, other := n.worker("engine/0").PID, n.worker("shim/0").PID
+	shims := []int{parentOf(t, engine), parentOf(t, other)}
+	_ = n.signal(syscall.SIGKILL)
+	must(t, syscall.Kill(engine, syscall.SIGKILL))
+	must(t, syscall.Kill(shims[1], syscall.SIGKILL))
+	n.await("both shims have ended", func() bool { return !slices.ContainsFunc(shims, alive) })
+	scratch := gjson.Get(n.read("state/workers/engine.0/1/spec.json"), "data.scratch").Str
+	must(t, os.Mkdir(scratch, 0o700)) // as a shim leaves it that is killed at its last step
+
+	n.start()
+	n.awaitWorker("engine/0", readyAt(2))
+	n.awaitWorker("shim/0", readyAt(2))
+	n.restartDaemon()
+	crashes := n.events("crashed")
+	if len(crashes) != 3 {
+		t.Fatalf("got the crashes %+v", crashes)
+	}
+	contains(t, crashes[1].Message, "engine/0 crashed while launcherd was not running: ", "SIGKILL")
+	contains(t, crashes[2].Message, "shim/0 crashed while launcherd was not running: its shim was killed")
+	equal(t, "failed starts", len(n.events("failed")), 0)
+	_, err := os.Stat(scratch)
+	equal(t, "its scratch folder is gone", errors.Is(err, os.ErrNotExist), true)
+}
+
+func TestAFrozenShimKeepsNoDeadEngineFromBeingReplaced(t *testing.T) {
+	t.Parallel()
+	n := serve(t, modelWith("m"))
+	engine := n.worker("m/0").PID
+	must(t, syscall.Kill(parentOf(t, engine), syscall.SIGSTOP))
+	must(t, syscall.Kill(engine, syscall.SIGKILL))
+	n.awaitWorker("m/0", readyAt(2))
+	equal(t, "crashes", len(n.events("crashed")), 1)
 }

@@ -10,6 +10,7 @@ import (
 	"launcherd/launcher/internal/plan"
 	"launcherd/launcher/internal/record"
 	"launcherd/launcher/internal/shim"
+	"launcherd/launcher/internal/site"
 )
 
 // adopt takes over from the records whatever an earlier daemon left.
@@ -25,6 +26,8 @@ func (l *Launcher) adopt() error {
 			l.ports[spec.Attempt.Worker] = spec.MetricsPort
 		}
 		if _, ended := r.Exit(); ended == nil {
+			l.reportMissed(r)
+			_ = site.Clear(spec.Scratch) // in case both its shim and its daemon were killed first
 			continue
 		}
 		if err != nil {
@@ -54,6 +57,7 @@ func (l *Launcher) resume(r record.Record, spec record.Spec) {
 		l.record(w, fleet.Event{Kind: "adopted", Message: "was left running, and has been adopted"})
 	} else {
 		// It was on its way out, the host went down, or its shim was killed. It is swept, and then placed afresh.
+		l.reportMissed(r)
 		w.Replace = plan.Now
 		w.Enter(fleet.Stopping, now)
 	}
@@ -61,6 +65,27 @@ func (l *Launcher) resume(r record.Record, spec record.Spec) {
 	if l.supervise(w, m.Model, nil); w.Phase == fleet.Stopping {
 		w.stop()
 	}
+}
+
+// reportMissed records the failure of an attempt that has ended while no daemon was watching.
+func (l *Launcher) reportMissed(r record.Record) {
+	spec, err := r.Spec()
+	if _, neverRan := r.PIDs(); err != nil || neverRan != nil || r.Stopping() || r.Reported() {
+		return
+	}
+	kind, what, why := "crashed", "crashed", fleet.Diagnosis{Reason: "its shim was killed, or the host went down"}
+	if _, err := r.Ready(); err != nil {
+		kind, what = "failed", "failed to start"
+	}
+	if exit, err := r.Exit(); err == nil {
+		why = diagnose(r, exit)
+	}
+	_ = r.MarkReported() // without it, the next daemon reports this again
+	id := spec.Attempt.Worker
+	l.traffic.Record(fleet.Event{
+		Kind: kind, Model: id.Model, Worker: id.String(), Attempt: spec.Attempt.Number, Line: why.Line, Trouble: true,
+		Message: fmt.Sprintf("%s %s while launcherd was not running: %s", id, what, why.Reason),
+	})
 }
 
 func plannedAs(spec record.Spec) plan.Worker {

@@ -73,6 +73,11 @@ func (l *Launcher) vetFit(ctx context.Context, state fleet.State, models []fleet
 // proved itself. If one cannot, the error is a *fleet.StartFailure, and its
 // requests go on waiting for the Restore that should follow.
 func (l *Launcher) Try(ctx context.Context, good, models []fleet.Model) error {
+	if len(plan.Relaunched(l.State().Configured(), models)) > 0 {
+		if err := l.checkRoom(); err != nil {
+			return err
+		}
+	}
 	if err := l.become(ctx, models, plan.Changed(good, models)); err != nil {
 		return err
 	}
@@ -82,6 +87,14 @@ func (l *Launcher) Try(ctx context.Context, good, models []fleet.Model) error {
 		}
 		return nil
 	})
+}
+
+// checkRoom keeps a worker from being ended for a successor that could not start.
+func (l *Launcher) checkRoom() error {
+	if err := l.host.Records.CheckRoom(); err != nil {
+		return fmt.Errorf("no worker could start until there is room in the state folder: %w", err)
+	}
+	return nil
 }
 
 // Restore makes the node run models, with nothing to fall back on, and waits until they serve or one cannot.

@@ -44,7 +44,10 @@ func (l *Launcher) supervise(w *worker, m fleet.Model, launch *site.Launch) {
 			why = l.follow(ctx, w, m, engine, starting)
 		}
 		_ = site.Clear(spec.Scratch) // in case its shim could not; the next attempt tries again, and reports it
-		l.post(func() { l.ended(w, why) })
+		l.post(func() {
+			_ = engine.Record.MarkReported() // without it, the next daemon reports a failure again
+			l.ended(w, why)
+		})
 	}()
 }
 
@@ -87,8 +90,12 @@ func (l *Launcher) follow(ctx context.Context, w *worker, m fleet.Model, engine 
 	l.noteSharedMemory(w, exit.SharedMemory)
 
 	if !recorded {
-		return fleet.Diagnosis{Reason: "its shim was killed, so launcherd ended the engine"}
+		return fleet.Diagnosis{Reason: "its shim was killed, or could not record the exit"}
 	}
+	return diagnose(r, exit)
+}
+
+func diagnose(r record.Record, exit fleet.Exit) fleet.Diagnosis {
 	log, _, _ := r.Tail(vllm.DiagnosedTail) // without a log there is still the exit
 	return vllm.Diagnose(log, exit)
 }

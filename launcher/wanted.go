@@ -87,6 +87,9 @@ func (l *Launcher) Stop(model string) error {
 
 // Restart replaces a model's workers one at a time or, given a replica, that one at once.
 func (l *Launcher) Restart(model string, replica *int) error {
+	if err := l.checkRoom(); err != nil {
+		return err
+	}
 	return l.command(func(now time.Time) error {
 		for _, w := range l.workers {
 			if w.ID().Model != model || replica != nil && w.ID().Replica != *replica {

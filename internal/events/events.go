@@ -121,10 +121,13 @@ func (l *Log) After(seq int64) []Entry {
 
 func (l *Log) save() {
 	defer close(l.saved)
+	failing := false
 	for range l.dirty {
-		if err := stored.Write(l.path, version, l.After(0)); err != nil {
-			l.logger.Warn("cannot save the event log", "error", err)
+		err := stored.Write(l.path, version, l.After(0))
+		if err != nil && !failing {
+			l.logger.Warn("cannot save the event log, which is tried again with each event", "error", err)
 		}
+		failing = err != nil
 	}
 }
 

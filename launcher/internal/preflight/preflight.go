@@ -5,8 +5,10 @@ package preflight
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
@@ -40,8 +42,14 @@ func Run(ctx context.Context, m fleet.Model, command fleet.Command, env fleet.En
 		return err
 	}
 
-	var err error
-	if c.scratch, err = os.MkdirTemp("", "launcherd-check-"); err != nil {
+	// The folder is tethered for longer than it exists, so that there is no moment at which a kill would leave it.
+	c.scratch = filepath.Join(os.TempDir(), "launcherd-check-"+rand.Text()[:10])
+	_, release, err := tetheredGroup(c.scratch)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := os.Mkdir(c.scratch, 0o700); err != nil {
 		return fmt.Errorf("cannot make a scratch folder: %w", err)
 	}
 	defer os.RemoveAll(c.scratch)

@@ -7,6 +7,7 @@
 //	               ready.json  written by the daemon once the engine has proved itself
 //	               stopping    an empty file, made before the daemon asks the shim to end
 //	               exit.json   written by the shim once the whole tree is gone
+//	               reported    an empty file, made once a daemon has dealt with the end
 //
 // These folders are all that a daemon knows of its workers, so it takes over
 // from a daemon that crashed in the same way as it starts for the first time.
@@ -85,8 +86,16 @@ func (r Record) WriteReady(ready Ready) error {
 func (r Record) MarkStopping() error { return os.WriteFile(r.path("stopping"), nil, stored.Mode) }
 
 // Stopping reports whether MarkStopping has been called.
-func (r Record) Stopping() bool {
-	_, err := os.Stat(r.path("stopping"))
+func (r Record) Stopping() bool { return r.has("stopping") }
+
+// MarkReported records that the attempt's end needs no further event.
+func (r Record) MarkReported() error { return os.WriteFile(r.path("reported"), nil, stored.Mode) }
+
+// Reported reports whether MarkReported has been called.
+func (r Record) Reported() bool { return r.has("reported") }
+
+func (r Record) has(name string) bool {
+	_, err := os.Stat(r.path(name))
 	return err == nil
 }
 

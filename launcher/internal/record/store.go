@@ -76,6 +76,16 @@ func (s Store) Create(spec Spec) (Record, error) {
 	return r, stored.Write(r.path("spec.json"), version, spec)
 }
 
+// CheckRoom reports why no record could be made now, as on a full disk.
+func (s Store) CheckRoom() error {
+	if err := os.MkdirAll(s.Dir, 0o750); err != nil {
+		return err
+	}
+	trial := filepath.Join(s.Dir, ".room")
+	defer os.Remove(trial)
+	return os.WriteFile(trial, make([]byte, 64<<10), stored.Mode)
+}
+
 // All returns every record, each worker's oldest first.
 func (s Store) All() ([]Record, error) {
 	workers, err := os.ReadDir(s.Dir)

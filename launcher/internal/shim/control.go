@@ -22,6 +22,8 @@ import (
 // markName is the variable by which a worker's processes are known once their shim is dead.
 const markName = "LAUNCHERD_WORKER"
 
+const rouseEvery = 5 * time.Second
+
 // Mark returns the variable that marks the processes of the attempt whose record is dir.
 func Mark(dir string) fleet.Env { return fleet.Env{markName: {Text: dir}} }
 
@@ -64,6 +66,7 @@ func Spawn(launcherd string, r record.Record, env fleet.Env, tethered bool) erro
 			o.Secrets = append(o.Secrets, value.Text)
 		}
 	}
+	defer rouse(func() { _ = cmd.Process.Signal(syscall.SIGCONT) })()
 	sendErr := json.NewEncoder(tether).Encode(o)
 	complaint, readErr := io.ReadAll(report)
 	go cmd.Wait() //nolint:errcheck // this only reaps the shim and holds the tether until then: the record tells how it ended
@@ -89,20 +92,47 @@ func Stop(r record.Record) {
 		proctree.KillMarked(markOf(r)) // the shim follows its engine
 		return
 	}
-	shim, err := os.FindProcess(pids.Shim)
+	send(r, pids.Shim, syscall.SIGTERM)
+}
+
+// send signals the record's shim, if pid is still that.
+func send(r record.Record, pid int, signal syscall.Signal) {
+	shim, err := os.FindProcess(pid)
 	if err != nil {
 		return
 	}
 	defer shim.Release() //nolint:errcheck // it cannot fail on Linux
 	// The handle pins a process, and the lock proves that it is still the shim.
 	if r.Running() {
-		_ = shim.Signal(syscall.SIGTERM)
+		_ = shim.Signal(signal)
 	}
+}
+
+// rouse sends SIGCONT now and then, by way of cont, until it is told to stop. A shim that
+// has been stopped would hold up its engine's output, and never end it or report its end.
+func rouse(cont func()) (stop func()) {
+	done := make(chan struct{})
+	go func() {
+		for tick := time.Tick(rouseEvery); ; {
+			select {
+			case <-tick:
+				cont()
+			case <-done:
+				return
+			}
+		}
+	}()
+	return func() { close(done) }
 }
 
 // Wait returns once none of the record's processes is left. ok is false if the
 // shim was killed before it could say how the engine ended.
 func Wait(r record.Record) (exit fleet.Exit, ok bool) {
+	defer rouse(func() {
+		if pids, err := r.PIDs(); err == nil && pids.Shim > 0 {
+			send(r, pids.Shim, syscall.SIGCONT)
+		}
+	})()
 	for r.Wait() != nil {
 		time.Sleep(time.Second) // out of descriptors, say: that does not mean that it has ended
 	}
