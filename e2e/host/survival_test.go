@@ -75,8 +75,11 @@ func TestTheWatchdogEndsAFrozenDaemonAndNotItsWorkers(t *testing.T) {
 	fed := b.property("WatchdogTimestampMonotonic")
 	b.await("the successor feeds the watchdog", func() bool { return b.property("WatchdogTimestampMonotonic") != fed })
 
-	b.sh("kill -STOP " + b.property("MainPID"))
-	must(t, stream(b.client(false), "Hello")) // which waits for the next daemon
+	frozen := b.property("MainPID")
+	b.sh("kill -STOP " + frozen)
+	// systemd thaws the daemon to abort it, so until it has gone it could take a request and cut it off.
+	b.await("systemd has ended it", func() bool { return b.property("MainPID") != frozen })
+	must(t, stream(b.client(false), "Hello"))
 	b.await("the journal says why", func() bool {
 		journal := b.run("journalctl", "--unit=launcherd")
 		return strings.Contains(journal, "Watchdog timeout") && strings.Contains(journal, "goroutine 1 ")
