@@ -1,7 +1,8 @@
 # `make run` and `make test` need only Go, a C compiler and, for vLLM, Python.
 
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
-MODEL  ?= HuggingFaceTB/SmolLM2-135M-Instruct
+SMOL   := HuggingFaceTB/SmolLM2-135M-Instruct
+MODEL  ?= $(SMOL)
 LISTEN ?= 127.0.0.1:8000
 ARGS   ?= --max-model-len 2048 --enforce-eager
 
@@ -16,6 +17,7 @@ PYTHON_CLIENT := $(TOOLS)/python-client
 NFPM          := $(TOOLS)/nfpm-2.48.0/nfpm
 OLD_GLIBC     := $(TOOLS)/glibc-2.28-$(ARCH)
 BOX           := $(TOOLS)/box
+DYNAMO        := $(TOOLS)/dynamo-1.6.1
 BENCH_PEERS   := $(addprefix $(TOOLS)/,nginx/unpacked haproxy/unpacked vllm-router-0.1.17/installed sglang-router-0.3.2/installed)
 
 # go-nvml's header marks much of itself as deprecated.
@@ -35,7 +37,7 @@ CROSS      := $(filter-out $(HOST_ARCH),$(ARCH))
 PACKAGING  := VERSION=$(VERSION) CC='$(if $(CROSS),$(MACHINE)-linux-gnu-gcc,$(CC))'
 SYSROOT    := $(OLD_GLIBC)/$(MACHINE)-conda-linux-gnu/sysroot
 
-.PHONY: build install uninstall deb dist compiler run demo test test-race lint test-real test-real-vllm test-real-host test-deb test-dist test-long bench bench-real runtime box clean
+.PHONY: build install uninstall deb dist compiler run demo test test-race lint test-real test-real-vllm test-real-dynamo test-real-host test-deb test-dist test-long bench bench-real runtime box clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -84,13 +86,19 @@ lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINT)/bin/ruff check --no-cache
 	git ls-files -z '*.py' ':!*/testdata/*' | xargs -0 $(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null
 
-test-real: test-real-vllm test-real-host test-deb test-dist
+test-real: test-real-vllm test-real-dynamo test-real-host test-deb test-dist
 	$(MAKE) test-deb ARCH=$(filter-out $(ARCH),amd64 arm64)
 
 # One package at a time, since each starts engines of several gigabytes.
 test-real-vllm: runtime $(PYTHON_CLIENT)/bin/openai-installed
 	LAUNCHERD_TEST_VLLM="$$(scripts/find-vllm.sh)" LAUNCHERD_TEST_PYTHON=$(PYTHON_CLIENT)/bin/python \
 		go test -tags real -count 1 -p 1 -timeout 45m -v -run 'Real|VLLMKeeps' ./e2e ./internal/sim/server ./launcher/internal/preflight
+
+# Network namespaces need root.
+test-real-dynamo: $(DYNAMO)/mocker/ready $(TOOLS)/etcd-server/unpacked
+	@scripts/apt-install.sh iproute2
+	LAUNCHERD_TEST_DYNAMO=$(DYNAMO) LAUNCHERD_TEST_ETCD=$(TOOLS)/etcd-server/usr/bin/etcd \
+		go test -vet off -tags real -count 1 -parallel 4 -timeout 30m -v -run '^TestDynamoMocker' ./e2e
 
 # RUN picks tests by name, and COUNT repeats them.
 test-real-host: box build deb
@@ -104,8 +112,9 @@ test-deb: deb
 test-dist: dist
 	packaging/check-tarball.sh $(TARBALL) '$(SYSROOT)'
 
-test-long: runtime
-	LAUNCHERD_TEST_VLLM="$$(scripts/find-vllm.sh)" go test -vet off -tags real,long -count 1 -timeout 1h -v -run '^TestLong' ./e2e
+test-long: runtime $(DYNAMO)/vllm/ready
+	LAUNCHERD_TEST_VLLM="$$(scripts/find-vllm.sh)" LAUNCHERD_TEST_DYNAMO=$(DYNAMO) \
+		go test -vet off -tags real,long -count 1 -timeout 1h -v -run '^TestLong' ./e2e
 	go test -race -count 10 -parallel 8 -timeout 2h ./e2e
 	scripts/fuzz.sh
 
@@ -154,6 +163,19 @@ $(PYTHON_LINT)/bin/mypy:
 $(PYTHON_CLIENT)/bin/openai-installed:
 	python3 -m venv $(PYTHON_CLIENT)
 	$(PYTHON_CLIENT)/bin/pip install --quiet openai==3.76.1
+	touch $@
+
+$(DYNAMO)/mocker/ready: e2e/testdata/dynamo/pins.txt
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --no-compile --only-binary :all: --requirement $<
+	$(@D)/bin/hf download --quiet $(SMOL) config.json generation_config.json tokenizer.json tokenizer_config.json --local-dir $(DYNAMO)/model
+	touch $@
+
+$(DYNAMO)/vllm/ready: e2e/testdata/dynamo/vllm-pins.txt $(DYNAMO)/mocker/ready
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet uv==0.13.15
+	$(@D)/bin/uv pip install --quiet --system-certs --no-deps --python $(@D)/bin/python --requirement $<
+	$(@D)/bin/hf download --quiet $(SMOL) model.safetensors --local-dir $(DYNAMO)/model
 	touch $@
 
 $(TOOLS)/%/unpacked:

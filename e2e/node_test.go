@@ -191,7 +191,7 @@ func (n *node) model(name string) api.Model {
 
 func (n *node) worker(id string) api.Worker {
 	n.t.Helper()
-	for _, w := range n.model(id[:strings.LastIndexByte(id, '/')]).Workers {
+	for _, w := range n.model(fleet.Whole(id[:strings.LastIndexByte(id, '/')])).Workers {
 		if w.ID == id {
 			return w
 		}

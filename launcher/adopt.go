@@ -47,6 +47,9 @@ func (l *Launcher) resume(r record.Record, spec record.Spec) {
 		if ready, err := r.Ready(); err == nil {
 			l.serve(w, ready)
 		}
+		if r.Delisted() { // its drain is taken up again
+			w.Replace = plan.Now
+		}
 		if i := l.wanted.Index(w.ID().Model); i >= 0 {
 			l.wanted.Models[i].SetLoaded(true, now)
 		}
@@ -70,7 +73,7 @@ func (l *Launcher) resume(r record.Record, spec record.Spec) {
 // reportMissed records the failure of an attempt that has ended while no daemon was watching.
 func (l *Launcher) reportMissed(r record.Record) {
 	spec, err := r.Spec()
-	if _, neverRan := r.PIDs(); err != nil || neverRan != nil || r.Stopping() || r.Reported() {
+	if _, neverRan := r.PIDs(); err != nil || neverRan != nil || r.Stopping() || r.Delisted() || r.Reported() {
 		return
 	}
 	kind, what, why := "crashed", "crashed", fleet.Diagnosis{Reason: "its shim was killed, or the host went down"}
@@ -83,13 +86,13 @@ func (l *Launcher) reportMissed(r record.Record) {
 	_ = r.MarkReported() // without it, the next daemon reports this again
 	id := spec.Attempt.Worker
 	l.traffic.Record(fleet.Event{
-		Kind: kind, Model: id.Model, Worker: id.String(), Attempt: spec.Attempt.Number, Line: why.Line, Trouble: true,
+		Kind: kind, Model: fleet.Whole(id.Model), Worker: id.String(), Attempt: spec.Attempt.Number, Line: why.Line, Trouble: true,
 		Message: fmt.Sprintf("%s %s while launcherd was not running: %s", id, what, why.Reason),
 	})
 }
 
 func plannedAs(spec record.Spec) plan.Worker {
-	return plan.Worker{Placement: spec.Placement, Digest: spec.Digest, Share: spec.Share, Adopted: true}
+	return plan.Worker{Placement: spec.Placement, Digest: spec.Digest, Share: spec.Share, Role: spec.Role, Adopted: true}
 }
 
 // discard ends the worker of a record that cannot be read, since nothing says what it is or where.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"launcherd/internal/fleet"
@@ -30,6 +31,9 @@ func (l *Launcher) Vet(ctx context.Context, models []fleet.Model, progress func(
 		return err
 	}
 	for _, m := range plan.Relaunched(state.Configured(), models) {
+		if m.Role == fleet.Frontend { // it is quick to start, and is tried beside the one that serves
+			continue
+		}
 		launch, err := l.host.Plan(m, state.Hardware.Inventory, fleet.Placement{Worker: fleet.WorkerID{Model: m.Name}, Tensor: max(m.Parallel.Tensor, 1)}, 0)
 		if err == nil {
 			err = preflight.Run(ctx, m, launch.Command, l.host.Inherited.With(launch.Env), func(step string) { progress(m.Name + ": " + step) })
@@ -61,13 +65,16 @@ func (l *Launcher) vetFit(ctx context.Context, state fleet.State, models []fleet
 	}
 	busy, err := f.preview(f.inventory, f.running)
 	for _, u := range busy.Unplaced {
-		placed := slices.ContainsFunc(busy.Workers, func(w fleet.PlannedWorker) bool { return w.Model == u.Model })
+		placed := slices.ContainsFunc(busy.Workers, func(w fleet.PlannedWorker) bool { return partOf(w.ID) == partOf(u.Worker) })
 		if !placed && len(state.Model(u.Model).Routes.Serving) > 0 {
 			return fmt.Errorf("%s serves now, and would have no worker: %s", u.Model, u.Message)
 		}
 	}
 	return err
 }
+
+// partOf returns the name of the model, or of its part, that a worker's name begins with.
+func partOf(worker string) string { return worker[:max(0, strings.LastIndexByte(worker, '/'))] }
 
 // Try makes the node run models, and waits until each that is not as in good has
 // proved itself. If one cannot, the error is a *fleet.StartFailure, and its
@@ -114,13 +121,13 @@ func (l *Launcher) become(ctx context.Context, models []fleet.Model, onTrial []s
 		l.wanted = want(models, l.stopped).After(l.wanted, now)
 		for i := range l.wanted.Models {
 			m := &l.wanted.Models[i]
-			m.OnTrial = slices.Contains(onTrial, m.Name)
+			m.OnTrial = slices.Contains(onTrial, fleet.Whole(m.Name))
 			if j := slices.IndexFunc(relaunched, func(r fleet.Model) bool { return r.Name == m.Name }); j >= 0 {
 				m.Shape = shapes[j]
 			}
 		}
 		for _, w := range l.workers {
-			if w.Phase == fleet.Failed && slices.Contains(awaited, w.ID().Model) {
+			if w.Phase == fleet.Failed && slices.Contains(awaited, fleet.Whole(w.ID().Model)) {
 				w.Pardon(now)
 			}
 		}

@@ -18,6 +18,9 @@ import (
 // environment returns all the variables of an attempt that is about to start.
 func (l *Launcher) environment(ctx context.Context, w *worker, m fleet.Model, launch site.Launch) fleet.Env {
 	env := l.host.Inherited.With(launch.Env)
+	if m.Role == fleet.Frontend { // it loads no weights
+		return env
+	}
 	offline := revision.Offline(ctx, m, launch.Command, env)
 	if offline != nil && ctx.Err() == nil {
 		l.tell(w, fleet.Event{Kind: "offline", Message: "starts from the cache alone, since the model hub does not answer for it"})
@@ -28,7 +31,7 @@ func (l *Launcher) environment(ctx context.Context, w *worker, m fleet.Model, la
 // noteRevision returns the commit of the weights that a ready attempt has loaded, and keeps its model there.
 func (l *Launcher) noteRevision(w *worker, m fleet.Model, r record.Record) string {
 	spec, err := r.Spec()
-	if err != nil || spec.Digest != plan.Digest(m) { // it was adopted, and its model has changed since
+	if err != nil || m.Role == fleet.Frontend || spec.Digest != plan.Digest(m) { // it was adopted, and its model has changed since
 		return ""
 	}
 	commit, err := l.host.Revisions.Record(m, fleet.Command{Argv: spec.Argv, Dir: spec.Dir}, l.host.Env(m))

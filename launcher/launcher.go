@@ -242,7 +242,7 @@ func (l *Launcher) settle() plan.Plan {
 func (l *Launcher) observe(now time.Time) plan.Observed {
 	for i := range l.wanted.Models {
 		if m := &l.wanted.Models[i]; m.OnDemand {
-			m.Observe(l.traffic.Usage(m.Name), now)
+			m.Observe(l.traffic.Usage(fleet.Whole(m.Name)), now)
 		}
 	}
 	observed := plan.Observed{Hardware: l.hardware.Hardware, Current: l.shaped && l.hardware.current(), Warm: l.warm}

@@ -2,10 +2,12 @@ package launcher
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
+	"launcherd/internal/engine/dynamo"
 	"launcherd/internal/fleet"
 	"launcherd/launcher/internal/plan"
 	"launcherd/launcher/internal/record"
@@ -29,7 +31,19 @@ func Check(ctx context.Context, o Options) (fleet.Preview, error) {
 	if err != nil {
 		return fleet.Preview{}, err
 	}
-	return f.preview(plan.Idle(f.inventory), nil)
+	p, err := f.preview(plan.Idle(f.inventory), nil)
+	for _, m := range o.Models {
+		if m.Dynamo == nil {
+			continue
+		}
+		switch err := dynamo.Check(ctx, m, f.host.Env(m)); {
+		case errors.Is(err, dynamo.ErrUnfit):
+			p.Unplaced = append(p.Unplaced, fleet.Remark{Model: m.Name, Message: err.Error(), Invalid: true})
+		case err != nil:
+			p.Warnings = append(p.Warnings, fleet.Remark{Model: m.Name, Message: err.Error()})
+		}
+	}
+	return p, err
 }
 
 // A forecast is all that a preview goes by.
@@ -51,10 +65,13 @@ func foresee(ctx context.Context, o Options) (*forecast, error) {
 		return nil, err
 	}
 	f := &forecast{host: site.NewHost(o.StateDir, o.Environ, o.Loopback), wanted: want(o.Models, stopped), inventory: o.held(inv)}
-	shapes, errs := shapesOf(ctx, f.host, o.Models)
+	shapes, errs := shapesOf(ctx, f.host, plan.Parts(o.Models))
 	for i := range f.wanted.Models {
 		m := &f.wanted.Models[i]
-		if m.Shape = shapes[i]; errs[i] != nil {
+		if m.Shape = shapes[i]; !m.Role.Answers() {
+			continue // what follows has been said of its model
+		}
+		if errs[i] != nil {
 			f.warnings = append(f.warnings, fleet.Remark{Model: m.Name, Message: fmt.Sprintf("the fit is not checked: %v", errs[i])})
 		}
 		if m.Stopped {
@@ -104,7 +121,7 @@ func (f *forecast) preview(inv fleet.Inventory, running []record.Spec) (fleet.Pr
 func (f *forecast) planned(inv fleet.Inventory, m plan.Model, w plan.Worker, running []record.Spec) (fleet.PlannedWorker, error) {
 	launch, err := f.host.Plan(m.Model, inv, w.Placement, f.host.Records.Next(w.ID()).Number)
 	planned := fleet.PlannedWorker{
-		ID: w.ID().String(), Model: m.Name, Change: "start", Devices: append([]int{}, w.Placement.Devices...),
+		ID: w.ID().String(), Model: fleet.Whole(m.Name), Change: "start", Devices: append([]int{}, w.Placement.Devices...),
 		Tensor: w.Placement.Tensor, Memory: w.Placement.Memory, Pool: w.Placement.Pool, Why: w.Placement.Why, Command: launch.Command,
 	}
 	switch {
@@ -123,7 +140,7 @@ func (f *forecast) planned(inv fleet.Inventory, m plan.Model, w plan.Worker, run
 func unplaced(p plan.Plan, model string) (remarks []fleet.Remark) {
 	for _, key := range slices.SortedFunc(maps.Keys(p.Waits), plan.Key.Compare) {
 		if wait := p.Waits[key]; key.ID.Model == model && key.Serial == 0 {
-			remarks = append(remarks, fleet.Remark{Model: model, Worker: key.ID.String(), Message: wait.Reason, Invalid: wait.Invalid})
+			remarks = append(remarks, fleet.Remark{Model: fleet.Whole(model), Worker: key.ID.String(), Message: wait.Reason, Invalid: wait.Invalid})
 		}
 	}
 	return remarks
@@ -132,7 +149,7 @@ func unplaced(p plan.Plan, model string) (remarks []fleet.Remark) {
 func doubts(p plan.Plan, model string) (remarks []fleet.Remark) {
 	for _, w := range p.Warnings {
 		if w.Model == model {
-			remarks = append(remarks, fleet.Remark{Model: model, Message: w.Text})
+			remarks = append(remarks, fleet.Remark{Model: fleet.Whole(model), Message: w.Text})
 		}
 	}
 	return remarks

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"launcherd/internal/engine/dynamo"
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 	"launcherd/internal/proctree"
@@ -27,9 +28,12 @@ func (l *Launcher) supervise(w *worker, m fleet.Model, launch *site.Launch) {
 	engine := startup.Engine{
 		Record:       l.host.Records.Record(spec.Attempt),
 		Address:      spec.Address,
-		Name:         spec.Attempt.Worker.Model,
+		Name:         fleet.Whole(spec.Attempt.Worker.Model),
 		StallTimeout: cmp.Or(m.StallTimeout, time.Minute), // a model that has left the configuration has none
 		OnStep:       func(step string) { l.post(func() { w.step = step }) },
+		Role:         spec.Role,
+		Roster:       l.rosterOf(spec.Attempt.Worker),
+		OnIdle:       func(idles bool) { l.post(func() { w.Idling = idles }) },
 	}
 	starting := w.Phase == fleet.Starting
 	l.launching.Add(1)
@@ -55,6 +59,11 @@ func (l *Launcher) launch(ctx context.Context, w *worker, m fleet.Model, spec re
 	if launch == nil {
 		return nil
 	}
+	if m.Dynamo != nil {
+		if err := dynamo.Check(ctx, m, l.host.Inherited.With(launch.Env)); err != nil {
+			return err
+		}
+	}
 	r, err := l.host.Records.Create(spec)
 	if err != nil {
 		return err
@@ -66,6 +75,9 @@ func (l *Launcher) launch(ctx context.Context, w *worker, m fleet.Model, spec re
 }
 
 func cannotLaunch(err error) fleet.Diagnosis {
+	if errors.Is(err, dynamo.ErrUnfit) {
+		return fleet.Diagnosis{Reason: err.Error(), Permanent: true}
+	}
 	if errors.Is(err, shim.ErrNotRunnable) {
 		return fleet.Diagnosis{Reason: fmt.Sprintf("%v; check the runtime's `command`", err)}
 	}
@@ -97,6 +109,9 @@ func (l *Launcher) follow(ctx context.Context, w *worker, m fleet.Model, engine 
 
 func diagnose(r record.Record, exit fleet.Exit) fleet.Diagnosis {
 	log, _, _ := r.Tail(vllm.DiagnosedTail) // without a log there is still the exit
+	if spec, _ := r.Spec(); spec.Role != "" {
+		return dynamo.Diagnose(spec.Role, log, exit)
+	}
 	return vllm.Diagnose(log, exit)
 }
 
@@ -111,6 +126,11 @@ func (l *Launcher) watch(ctx context.Context, w *worker, m fleet.Model, engine s
 	if engine.Shim = pids.Shim; starting && !l.awaitReady(ctx, w, m, engine) {
 		return
 	}
+	if engine.Role == fleet.Frontend {
+		var polling sync.WaitGroup
+		defer polling.Wait()
+		polling.Go(func() { l.followRoster(ctx, w, engine) })
+	}
 	if proctree.AwaitExit(ctx, pids.Engine) {
 		l.post(func() { w.Lose(time.Now()) })
 	}
@@ -120,7 +140,7 @@ func (l *Launcher) awaitReady(ctx context.Context, w *worker, m fleet.Model, eng
 	if m.Rank.Headless() { // it has nothing to ask, and rank 0 proves them all
 		return l.post(func() { l.ready(w, record.Ready{At: time.Now()}) })
 	}
-	cards, err := engine.Await(ctx)
+	ready, err := engine.Await(ctx)
 	if failure, ok := errors.AsType[*startup.Failure](err); ok {
 		l.post(func() { l.stalled(w, failure.Diagnosis) })
 	}
@@ -128,7 +148,7 @@ func (l *Launcher) awaitReady(ctx context.Context, w *worker, m fleet.Model, eng
 		return false
 	}
 	shim.NoteSharedMemory(engine.Record, engine.Shim)
-	ready := record.Ready{At: time.Now(), Cards: cards, Revision: l.noteRevision(w, m, engine.Record)}
+	ready.At, ready.Revision = time.Now(), l.noteRevision(w, m, engine.Record)
 	_ = engine.Record.WriteReady(ready) // without it, a daemon that takes over asks the engine again
 	return l.post(func() { l.ready(w, ready) })
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"path/filepath"
 	"slices"
 	"time"
@@ -32,8 +33,8 @@ func readStops(stateDir string) ([]string, error) {
 }
 
 func want(models []fleet.Model, stopped []string) (wanted plan.Wanted) {
-	for _, m := range models {
-		wanted.Models = append(wanted.Models, plan.Model{Model: m, Digest: plan.Digest(m), Stopped: slices.Contains(stopped, m.Name)})
+	for _, m := range plan.Parts(models) {
+		wanted.Models = append(wanted.Models, plan.Model{Model: m, Digest: plan.Digest(m), Stopped: slices.Contains(stopped, fleet.Whole(m.Name))})
 	}
 	return wanted
 }
@@ -44,6 +45,9 @@ func shapesOf(ctx context.Context, host site.Host, models []fleet.Model) ([]flee
 	var g errgroup.Group
 	g.SetLimit(16)
 	for i, m := range models {
+		if m.Role == fleet.Frontend {
+			continue
+		}
 		g.Go(func() error {
 			shapes[i], errs[i] = modelinfo.Read(ctx, host.Revisions.Pin(m, host.Env(m)), host.Env(m))
 			return nil
@@ -55,9 +59,10 @@ func shapesOf(ctx context.Context, host site.Host, models []fleet.Model) ([]flee
 
 func (l *Launcher) readShapes(ctx context.Context) {
 	go func() {
-		shapes, _ := shapesOf(ctx, l.host, l.options.Models) // the engine will fetch them, or say why it cannot
+		parts := plan.Parts(l.options.Models)
+		shapes, _ := shapesOf(ctx, l.host, parts) // the engine will fetch them, or say why it cannot
 		l.post(func() {
-			for i, m := range l.options.Models {
+			for i, m := range parts {
 				if j := l.wanted.Index(m.Name); j >= 0 && l.wanted.Models[j].Digest == plan.Digest(m) {
 					l.wanted.Models[j].Shape = shapes[i]
 				}
@@ -72,7 +77,7 @@ func (l *Launcher) readShapes(ctx context.Context) {
 func (l *Launcher) Start(model string) error {
 	return l.command(func(now time.Time) error {
 		for _, w := range l.workers {
-			if w.ID().Model == model && w.Phase != fleet.Ready {
+			if fleet.Whole(w.ID().Model) == model && w.Phase != fleet.Ready {
 				w.Pardon(now)
 			}
 		}
@@ -85,14 +90,14 @@ func (l *Launcher) Stop(model string) error {
 	return l.command(func(time.Time) error { return l.setStopped(model, true) })
 }
 
-// Restart replaces a model's workers one at a time or, given a replica, that one at once.
+// Restart replaces a model's workers one at a time or, given a replica of it or of one of its parts, that one at once.
 func (l *Launcher) Restart(model string, replica *int) error {
 	if err := l.checkRoom(); err != nil {
 		return err
 	}
 	return l.command(func(now time.Time) error {
 		for _, w := range l.workers {
-			if w.ID().Model != model || replica != nil && w.ID().Replica != *replica {
+			if id := w.ID(); replica == nil && fleet.Whole(id.Model) != model || replica != nil && id != (fleet.WorkerID{Model: model, Replica: *replica}) {
 				continue
 			}
 			if w.Pardon(now); w.Phase.Alive() {
@@ -102,16 +107,28 @@ func (l *Launcher) Restart(model string, replica *int) error {
 				}
 			}
 		}
-		return l.summon(model, now)
+		return l.summon(fleet.Whole(model), now)
 	})
 }
 
 func (l *Launcher) summon(model string, now time.Time) error {
-	err := l.setStopped(model, false)
-	if err == nil {
-		l.wanted.Models[l.wanted.Index(model)].Summon(now)
+	if err := l.setStopped(model, false); err != nil {
+		return err
 	}
-	return err
+	for part := range l.partsOf(model) {
+		part.Summon(now)
+	}
+	return nil
+}
+
+func (l *Launcher) partsOf(model string) iter.Seq[*plan.Model] {
+	return func(yield func(*plan.Model) bool) {
+		for i := range l.wanted.Models {
+			if m := &l.wanted.Models[i]; fleet.Whole(m.Name) == model && !yield(m) {
+				return
+			}
+		}
+	}
 }
 
 var errShuttingDown = errors.New("launcherd is stopping or being reloaded")
@@ -146,13 +163,16 @@ func (l *Launcher) setStopped(model string, stop bool) error {
 	}
 	stopped := []string{}
 	for j, m := range l.wanted.Models {
-		if j == i && stop || j != i && m.Stopped {
+		if j == i && stop || j != i && m.Stopped && m.Role.Answers() {
 			stopped = append(stopped, m.Name)
 		}
 	}
 	if err := stored.Write(stopsPath(l.options.StateDir), stopsVersion, stopped); err != nil {
 		return err
 	}
-	l.stopped, l.wanted.Models[i].Stopped = stopped, stop
+	l.stopped = stopped
+	for part := range l.partsOf(model) {
+		part.Stopped = stop
+	}
 	return nil
 }

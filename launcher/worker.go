@@ -22,6 +22,10 @@ type worker struct {
 	stop context.CancelFunc // asks the attempt to end
 
 	revision string // of the weights that it last served with
+
+	// In a Dynamo deployment.
+	instance string       // a worker's id
+	roster   fleet.Roster // a frontend's, once it has told one
 }
 
 // do carries out one of the planner's actions.
@@ -46,6 +50,9 @@ func (l *Launcher) do(a plan.Action, now time.Time) {
 	case plan.Resume:
 		w.Take(a.Verb, now)
 		l.record(w, fleet.Event{Kind: "resumed", Message: "is wanted after all, and takes requests again"})
+	case plan.Delist:
+		w.Take(a.Verb, now)
+		l.delist(w)
 	case plan.Stop:
 		w.Take(a.Verb, now)
 		w.stop()
@@ -68,7 +75,7 @@ func (l *Launcher) add(planned plan.Worker, spec record.Spec) *worker {
 
 func (l *Launcher) setLoaded(m plan.Model, loaded bool, now time.Time, kind, message string) {
 	l.wanted.Models[l.wanted.Index(m.Name)].SetLoaded(loaded, now)
-	l.traffic.Record(fleet.Event{Kind: kind, Model: m.Name, Message: m.Name + " " + message})
+	l.traffic.Record(fleet.Event{Kind: kind, Model: fleet.Whole(m.Name), Message: m.Name + " " + message})
 }
 
 func (l *Launcher) start(w *worker, m fleet.Model, now time.Time) {
@@ -111,7 +118,7 @@ func (l *Launcher) describe(w *worker, m fleet.Model) (site.Launch, error) {
 	}
 	port, err := l.openPort(w.ID())
 	w.spec = record.Spec{
-		Attempt: w.spec.Attempt, Placement: w.Placement, Digest: w.Digest, Share: w.Share,
+		Attempt: w.spec.Attempt, Placement: w.Placement, Role: m.Role, Digest: w.Digest, Share: w.Share,
 		Argv: launch.Argv, Dir: launch.Dir, Address: launch.Address, Scratch: launch.Scratch,
 		MetricsPort: port, Slots: m.Flags.MaxNumSeqs * m.Parallel.Data, Started: w.Since,
 	}
@@ -137,6 +144,7 @@ func (l *Launcher) ready(w *worker, r record.Ready) {
 func (l *Launcher) serve(w *worker, r record.Ready) {
 	w.Enter(fleet.Ready, r.At)
 	w.LoadTime, w.revision = r.At.Sub(w.spec.Started), r.Revision
+	w.instance, w.roster = r.Instance, fleet.Roster{}
 	if l.warm[w.Digest] = true; w.Placement.Pool != fleet.Short { // whose cards tell of a shorter context
 		l.cards[w.ID().Model] = r.Cards
 	}
@@ -192,7 +200,7 @@ func failure(kind, what string, w *worker) fleet.Event {
 
 // record logs an event of a worker, whose name begins the message.
 func (l *Launcher) record(w *worker, e fleet.Event) {
-	e.Model, e.Worker, e.Attempt = w.ID().Model, w.ID().String(), w.spec.Attempt.Number
+	e.Model, e.Worker, e.Attempt = fleet.Whole(w.ID().Model), w.ID().String(), w.spec.Attempt.Number
 	e.Message = e.Worker + " " + e.Message
 	l.traffic.Record(e)
 }

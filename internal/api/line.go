@@ -24,7 +24,11 @@ func modelsLine(models []fleet.ModelState) string {
 	var serving, workers int
 	var others []string
 	for _, m := range models {
-		serving, workers = serving+len(m.Routes.Serving), workers+len(m.Workers)
+		for _, w := range m.Workers {
+			if workers++; w.Serves() {
+				serving++
+			}
+		}
 		if state := summary(m); state != "ready" {
 			others = append(others, fmt.Sprintf("; %s: %s", m.Model.Name, state))
 		}

@@ -68,7 +68,12 @@ type Server struct {
 type Target struct {
 	Model   string `json:"model"`
 	Replica *int   `json:"replica,omitempty"`
+
+	Role fleet.Role `json:"role,omitempty"` // of that replica, if it is not among the model's own
 }
+
+// Part returns what the names of the target's workers begin with.
+func (t Target) Part() string { return fleet.Part(t.Model, t.Role) }
 
 type eventQuery struct {
 	After int64 `json:"after"`
@@ -92,7 +97,7 @@ func (s *Server) HTTP() *http.Server {
 	route(mux, "POST /v1/logs", operators, func(_ peer, q fleet.LogQuery) (fleet.Log, error) { return s.Launcher.Log(q) })
 	route(mux, "POST /v1/start", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Start(t.Model) })
 	route(mux, "POST /v1/stop", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Stop(t.Model) })
-	route(mux, "POST /v1/restart", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Restart(t.Model, t.Replica) })
+	route(mux, "POST /v1/restart", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Restart(t.Part(), t.Replica) })
 	route(mux, "POST "+reloadPath, operators, func(peer, none) (Reloaded, error) { return s.Reload() })
 	s.routeHealth(mux)
 	route(mux, "POST /v1/leases", operators, s.heedLeases)

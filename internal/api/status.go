@@ -50,9 +50,20 @@ type Model struct {
 	Workers  []Worker     `json:"workers"`
 }
 
+// Wanting returns a worker, if neither it nor any other in its role is able. A model needs one of each role.
+func (m Model) Wanting(able func(Worker) bool) (Worker, bool) {
+	for _, w := range m.Workers {
+		if !slices.ContainsFunc(m.Workers, func(o Worker) bool { return o.Role == w.Role && able(o) }) {
+			return w, true
+		}
+	}
+	return Worker{}, false
+}
+
 // A Worker is one replica.
 type Worker struct {
 	ID         string      `json:"id"`
+	Role       fleet.Role  `json:"role,omitempty"` // in a Dynamo deployment
 	State      fleet.Phase `json:"state"`
 	Detail     string      `json:"detail,omitempty"` // the step of its start, or what it waits for
 	Since      time.Time   `json:"since,omitzero"`
@@ -104,7 +115,7 @@ func (s *Server) status(trusted bool) Status {
 
 func (s *Server) worker(w fleet.WorkerState, usage fleet.Usage, trusted bool) Worker {
 	worker := Worker{
-		ID: w.Attempt.Worker.String(), State: w.Phase, Detail: w.Detail, Since: w.Since,
+		ID: w.Attempt.Worker.String(), Role: w.Role, State: w.Phase, Detail: w.Detail, Since: w.Since,
 		PID: w.PID, Devices: append([]int{}, w.Devices...), Pool: w.Pool, Attempt: w.Attempt.Number,
 		Restarts: w.Restarts, InFlight: usage.Workers[w.Attempt], Replacing: w.Replacing, Blocked: w.Blocked,
 		FailedStarts: w.FailedStarts, RetryAt: w.RetryAt, Revision: w.Revision,
@@ -125,14 +136,14 @@ func summary(m fleet.ModelState) string {
 	some := func(match func(fleet.WorkerState) bool) bool { return slices.ContainsFunc(m.Workers, match) }
 	// A replica whose successor is starting, or which has just been succeeded, serves all the same.
 	lacking := some(func(w fleet.WorkerState) bool {
-		return !slices.ContainsFunc(m.Routes.Serving, func(r fleet.Route) bool { return r.Attempt.Worker == w.Attempt.Worker })
+		return !some(func(o fleet.WorkerState) bool { return o.Attempt.Worker == w.Attempt.Worker && o.Serves() })
 	})
 	switch ready := len(m.Routes.Serving); {
 	case m.Stopped && len(m.Workers) == 0:
 		return "stopped"
 	case m.Stopped:
 		return "stopping"
-	case m.Asleep && !some(func(w fleet.WorkerState) bool { return !w.Replacing }):
+	case m.Asleep && !some(func(w fleet.WorkerState) bool { return !w.Replacing && w.Role != fleet.Frontend }):
 		return "unloaded"
 	case ready > 0 && !lacking:
 		return "ready"

@@ -84,11 +84,11 @@ func Down(m api.Model) error {
 	hopeful := func(w api.Worker) bool {
 		return w.FailedStarts < maxFailedStart && (w.State != fleet.Failed || !w.RetryAt.IsZero())
 	}
-	switch {
+	switch hopeless, some := m.Wanting(hopeful); {
 	case m.State == "stopped" || m.State == "stopping":
 		return fmt.Errorf("%s has been stopped", m.Name)
-	case len(m.Workers) > 0 && !slices.ContainsFunc(m.Workers, hopeful):
-		return fmt.Errorf("%s does not start: %s", m.Name, m.Workers[0].Error)
+	case some:
+		return fmt.Errorf("%s does not start: %s", m.Name, hopeless.Error)
 	}
 	return nil
 }

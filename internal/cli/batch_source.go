@@ -48,7 +48,8 @@ func (a *app) chooseSource(ctx context.Context, f *batchFlags, names []string) (
 
 // cannotServe is also true of a model whose GPUs a job has taken, which may well be this job.
 func cannotServe(m api.Model) bool {
-	return batch.Down(m) != nil || len(m.Workers) > 0 && !slices.ContainsFunc(m.Workers, func(w api.Worker) bool { return !w.Blocked })
+	_, blocked := m.Wanting(func(w api.Worker) bool { return !w.Blocked })
+	return batch.Down(m) != nil || blocked
 }
 
 // privateSource takes the names for those of --config's models, or else for one repository or folder.

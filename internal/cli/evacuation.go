@@ -77,7 +77,8 @@ func (e *evacuation) review(status api.Status) (pending []api.Worker, err error)
 		mv := &e.Workers[i]
 		m, _ := modelNamed(status, mv.Model)
 		mv.To, mv.Waits = nil, ""
-		mv.unserved = !slices.ContainsFunc(m.Workers, func(w api.Worker) bool { return len(w.Devices) > 0 })
+		_, lacks := m.Wanting(func(w api.Worker) bool { return len(w.Devices) > 0 || w.Role == fleet.Frontend })
+		mv.unserved = lacks || len(m.Workers) == 0
 		for _, w := range m.Workers {
 			switch there := e.inTheWay(w); {
 			case w.ID != mv.ID:

@@ -70,7 +70,7 @@ func loggedTarget(ctx context.Context, client *api.Client, status api.Status, na
 // loggedWorkers returns the workers of a target. A stopped model has none, but its first has left a log.
 func loggedWorkers(status api.Status, t api.Target) []fleet.WorkerID {
 	if t.Replica != nil {
-		return []fleet.WorkerID{{Model: t.Model, Replica: *t.Replica}}
+		return []fleet.WorkerID{{Model: t.Part(), Replica: *t.Replica}}
 	}
 	ids := []fleet.WorkerID{{Model: t.Model}}
 	for _, w := range workersOf(status, t) {

@@ -106,7 +106,7 @@ func (p *private) load(adhoc config.Adhoc, progress *progress) (err error) {
 	}
 	if adhoc.Key != "" {
 		if slices.ContainsFunc(p.config.Models, func(m fleet.Model) bool { return m.Runtime.Transport == "tcp" }) {
-			progress.Println(`warning: with transport = "tcp", other users of this node can reach the engines without the key`)
+			progress.Println(`warning: with Dynamo or transport = "tcp", other users of this node can reach the engines without the key`)
 		}
 		progress.Set("copying the compile cache")
 		p.cache = compilecache.New(filepath.Join(p.dir.Path, "cache"), paths.UserCache(), p.config.Models)

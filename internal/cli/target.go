@@ -10,15 +10,16 @@ import (
 )
 
 // resolve finds what a name stands for: a model, an alias, or a worker as in
-// "gemma/0". No name stands for the only model.
+// "gemma/0" or "gemma:prefill/0". No name stands for the only model.
 func resolve(status api.Status, name string) (api.Target, error) {
 	if m, ok := modelNamed(status, name); ok {
 		return api.Target{Model: m.Name}, nil
 	}
 	if slash := strings.LastIndexByte(name, '/'); slash > 0 {
-		m, ok := modelNamed(status, name[:slash])
+		model, role, _ := strings.Cut(name[:slash], ":")
+		m, ok := modelNamed(status, model)
 		if replica, err := strconv.Atoi(name[slash+1:]); ok && err == nil && replica >= 0 {
-			return api.Target{Model: m.Name, Replica: &replica}, nil
+			return api.Target{Model: m.Name, Role: fleet.Role(role), Replica: &replica}, nil
 		}
 	}
 	var names []string
@@ -48,7 +49,9 @@ func modelNamed(status api.Status, name string) (api.Model, bool) {
 // workersOf returns the workers that a target stands for now.
 func workersOf(status api.Status, t api.Target) []api.Worker {
 	m, _ := modelNamed(status, t.Model)
-	return slices.DeleteFunc(slices.Clone(m.Workers), func(w api.Worker) bool { return t.Replica != nil && idOf(w.ID).Replica != *t.Replica })
+	return slices.DeleteFunc(slices.Clone(m.Workers), func(w api.Worker) bool {
+		return t.Replica != nil && idOf(w.ID) != fleet.WorkerID{Model: t.Part(), Replica: *t.Replica}
+	})
 }
 
 // idOf reads a worker's name as the daemon has given it.

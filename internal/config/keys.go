@@ -61,7 +61,9 @@ var pluginKeys = scope[fleet.Plugin]{table: "plugins", readers: map[string]func(
 }}
 
 var runtimeKeys = scope[runtime]{table: "runtimes", readers: map[string]func(*runtime, value){
-	"kind":      func(_ *runtime, v value) { v.oneOf("vllm") },
+	"kind":      func(r *runtime, v value) { r.isDynamo = v.oneOf("vllm", "dynamo") == "dynamo" },
+	"etcd":      func(r *runtime, v value) { r.etcd = v.etcd() },
+	"address":   func(r *runtime, v value) { r.address = v.ownAddress() },
 	"command":   func(r *runtime, v value) { r.Command = v.engineCommand() },
 	"transport": func(r *runtime, v value) { r.Transport = v.oneOf("unix", "tcp") },
 	"env":       func(r *runtime, v value) { r.env = r.env.With(v.env(reservedEnv)) },
@@ -90,6 +92,12 @@ var modelKeys = scope[model]{table: "models", readers: map[string]func(*model, v
 	"routing.policy":    func(m *model, v value) { m.Limits.Policy = fleet.Policy(v.text()) },
 	"stages":            func(m *model, v value) { m.Stages = v.stages() },
 
+	"frontend_args":           func(m *model, v value) { m.dynamo.FrontendArgs = v.words() },
+	"routing.kv_events":       func(m *model, v value) { m.dynamo.KVEvents = v.boolean() },
+	"prefill.replicas":        func(m *model, v value) { m.prefill.Replicas = v.count(1, maxReplicas) },
+	"prefill.tensor_parallel": func(m *model, v value) { m.prefill.Tensor = v.count(1, vllm.MaxParallelSize) },
+	"prefill.args":            func(m *model, v value) { m.prefill.Args = v.words() },
+
 	"admission.detector":             func(m *model, v value) { m.Limits.Detector = v.detector() },
 	"admission.max_waiting_requests": func(m *model, v value) { m.Limits.MaxWaiting = v.count(1, maxRequests) },
 	"admission.max_concurrency":      func(m *model, v value) { m.Limits.MaxConcurrency = v.count(1, maxRequests) },
@@ -106,7 +114,6 @@ var modelKeys = scope[model]{table: "models", readers: map[string]func(*model, v
 // unsupported holds the keys, and the values of keys, that are set aside for
 // features that this release lacks, each with what to do instead.
 var unsupported = map[string]string{
-	"runtimes.kind=dynamo":    `use "vllm"`,
 	"runtimes.image":          "name an installed vLLM with command",
 	"runtimes.container":      "remove it",
 	"runtimes.container_args": "remove it",

@@ -21,6 +21,9 @@ type model struct {
 	fleet.Model
 	table value
 	names []servedName // all that it answers to
+
+	dynamo  fleet.Dynamo
+	prefill fleet.Prefill
 }
 
 func (n *node) readModel(table value) *model {
@@ -56,6 +59,7 @@ func (n *node) readModel(table value) *model {
 		}
 		r := n.runtime(m.Runtime.Name, user)
 		m.Runtime, m.Env = r.Runtime, r.env.With(m.Env)
+		m.settleDynamo(r)
 	}
 	return m
 }

@@ -15,6 +15,9 @@ const rankStall = 10 * time.Minute
 // spread makes m one node's part of a single worker. Sizes that were left open are
 // chosen to use every device, with tensors split within a node and layers across nodes.
 func spread(m *fleet.Model, table value, a Adhoc) error {
+	if m.Dynamo != nil {
+		return Problems{{Message: "--nnodes is vLLM's own mode, and the model's runtime is Dynamo: name a vLLM runtime"}}
+	}
 	p, r := &m.Parallel, a.Rank
 	rest := func() int { return max(1, r.Nodes*max(1, r.Devices)/p.Devices(p.Tensor)) }
 	layersOpen := p.Pipeline == 1

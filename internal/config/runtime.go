@@ -19,6 +19,10 @@ const defaultRuntime = "default"
 type runtime struct {
 	fleet.Runtime
 	env fleet.Env
+
+	isDynamo bool
+	etcd     []string
+	address  string
 }
 
 // A runtime's name is also its folder's, and a plugin's is a label in metrics.
@@ -39,13 +43,14 @@ func (n *node) runtime(name string, user value) *runtime {
 	if i >= 0 {
 		user = n.runtimeTables[i]
 		runtimeKeys.read(r, user)
+		r.settleKind(user)
 	}
-	if r.Command == nil {
+	if r.Command == nil && !r.isDynamo {
 		r.Command = installed(name)
 	}
 	r.Release = vllm.ReadRelease(r.Command)
 	switch {
-	case r.Command != nil:
+	case r.Command != nil, r.isDynamo:
 	case name == defaultRuntime:
 		user.warnf("vLLM is neither on PATH nor installed by launcherd: run `launcherctl runtime install`, or set command in [runtimes.default]")
 	case i >= 0:

@@ -17,6 +17,8 @@ type Model struct {
 	Source  string // a hub repository or an absolute path
 	Aliases []string
 	Runtime Runtime
+	Dynamo  *Dynamo // nil unless the runtime is Dynamo
+	Role    Role    // of its workers, once it is one of Parts
 
 	Replicas int // or Fill
 	Parallel Parallel

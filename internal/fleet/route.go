@@ -14,6 +14,7 @@ type Route struct {
 	Address Address
 	Slots   int // sequences that it runs at once; zero if not known
 	Short   int // its context, if it is in the short pool
+	Behind  Behind
 }
 
 // Routes is the launcher's word on one model.
@@ -34,6 +35,10 @@ type Sample struct {
 	Running, Waiting int
 	KVUsage          float64 // 0 to 1, on the fullest rank
 	KVTokens         int64   // the cache's size; zero if not told
+
+	// Only a worker that gets requests from others than the gate tells these.
+	Open       int     // requests that it has, in its engine or not
+	ReplyBytes float64 // since it started
 
 	// Counters since the engine started.
 	PromptTokens, GenerationTokens float64

@@ -63,6 +63,7 @@ type ModelState struct {
 	Stopped  bool
 	Asleep   bool // it loads on demand, and is not loaded
 	Routes   Routes
+	Roster   Roster
 	Workers  []WorkerState
 	Warnings []string
 }
@@ -70,6 +71,9 @@ type ModelState struct {
 // WorkerState is one replica, placed or not. While its successor starts on other devices, it has two.
 type WorkerState struct {
 	Attempt     Attempt
+	Role        Role
+	Instance    string // its id on the Roster
+	Unrouted    bool   // it is ready, and its frontend does not send it requests
 	Phase       Phase
 	Detail      string // the step of a start-up, or what the worker waits for
 	Since       time.Time
@@ -87,6 +91,9 @@ type WorkerState struct {
 	Failure      *Diagnosis // why the last attempt ended, until another is ready
 	RetryAt      time.Time  // zero if there will be no retry
 }
+
+// Serves reports whether the worker is doing its part in answering requests.
+func (w WorkerState) Serves() bool { return w.Phase == Ready && !w.Unrouted }
 
 // A Command is how an engine is started.
 type Command struct {

@@ -35,6 +35,7 @@ type call struct {
 	worker  fleet.Route       // that the ticket is for
 	resumes bool              // it needs a stored response
 	short   bool              // the ticket is the short pool's
+	aimed   bool              // its frontend is told to use that worker
 
 	broken, unreachable int // workers that have failed it, in either way
 
@@ -127,7 +128,7 @@ func (c *call) forward() error {
 			return err
 		}
 		err := c.relay()
-		if err == nil || c.client.gone() {
+		if _, final := errors.AsType[*problem](err); err == nil || c.client.gone() || final && !c.answered {
 			return err
 		}
 		if err := c.move(err); err != nil {
@@ -146,7 +147,7 @@ func (c *call) move(failure error) error {
 	c.log.Warn("worker failed a request", "request", c.request.ID, "model", worker.Worker.Model, "worker", worker.Worker, "attempt", worker.Number, "answered", c.answered, "error", failure)
 
 	outcome := admission.Broken
-	if errors.Is(failure, upstream.ErrUnreachable) {
+	if errors.Is(failure, upstream.ErrUnreachable) || c.blameless() {
 		outcome = admission.Unreachable
 		c.unreachable++
 	} else {

@@ -86,7 +86,8 @@ func newModel(given Model, metrics *metrics) *model {
 	}
 	several := m.Spec.Replicas == fleet.Fill || m.Spec.Replicas > 1 || len(m.Routes.Serving) > 1
 	m.hashes = several && (m.Spec.Limits.Policy == fleet.CacheAware || m.Spec.Limits.Headroom > 0 || m.Router != nil)
-	m.stores = storesResponses(m.Spec)
+	m.hashes = m.hashes && (m.Spec.Dynamo == nil || m.Router != nil) // its frontend keeps an index of its own
+	m.stores = m.Spec.Dynamo == nil && storesResponses(m.Spec)
 	if m.Short != nil {
 		m.shortLen, m.pools = shortContext(m.Routes.Serving), metrics.ofPools(m.Spec.Name)
 	}

@@ -58,7 +58,7 @@ func (c *call) read(engineID string) (err error) {
 }
 
 // findTarget makes the body ask for the engine's name. One that names no model is
-// left so, except in the dialect where the engine requires it.
+// left so, except where the engine requires it.
 func (c *call) findTarget() (err error) {
 	if c.route.stored {
 		return c.findStored()
@@ -67,7 +67,7 @@ func (c *call) findTarget() (err error) {
 	if c.target, err = c.catalog.Load().resolve(asked, c.key); err != nil {
 		return err
 	}
-	if asked != c.name && (asked != "" || c.route.dialect == messages) {
+	if asked != c.name && (asked != "" || c.route.dialect == messages || c.model.Spec.Dynamo != nil) {
 		c.payload.Set("model", marshal(c.name))
 	}
 	return nil

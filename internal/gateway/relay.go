@@ -14,6 +14,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/admission"
+	"launcherd/internal/engine/dynamo"
+	"launcherd/internal/fleet"
 	"launcherd/internal/gateway/internal/sse"
 	"launcherd/internal/gateway/internal/upstream"
 )
@@ -35,10 +37,11 @@ var (
 // call can still move.
 func (c *call) relay() error {
 	c.nameResponse()
-	c.out.Body = c.payload.Pieces()
-	stop := c.keepAlive(nil)
-	reply, err := c.upstream.Send(c.r.Context(), c.worker.Address, &c.out)
-	stop()
+	send := (*call).send
+	if c.worker.Behind.Frontend {
+		send = (*call).sendThrough
+	}
+	reply, err := send(c)
 	if err != nil {
 		return err
 	}
@@ -56,12 +59,21 @@ func (c *call) relay() error {
 	return c.relayBody(reply)
 }
 
+func (c *call) send() (*upstream.Reply, error) {
+	c.out.Body = c.payload.Pieces()
+	defer c.keepAlive(nil)()
+	return c.upstream.Send(c.r.Context(), c.worker.Address, &c.out)
+}
+
 // workerHealthy tells an engine that has died from one that failed a single
 // request, since vLLM answers both with the same error.
-func (c *call) workerHealthy() bool {
+func (c *call) workerHealthy() bool { return c.answers(c.worker.Address, "/health") }
+
+// answers reports whether a page is a 200.
+func (c *call) answers(at fleet.Address, path string) bool {
 	ctx, cancel := context.WithTimeout(c.r.Context(), healthTimeout)
 	defer cancel()
-	reply, err := c.upstream.Send(ctx, c.worker.Address, &upstream.Request{Method: http.MethodGet, Path: "/health"})
+	reply, err := c.upstream.Send(ctx, at, &upstream.Request{Method: http.MethodGet, Path: path})
 	if err != nil {
 		return false
 	}
@@ -78,7 +90,9 @@ func (c *call) commit() {
 func (c *call) relayHeader(reply *upstream.Reply) {
 	header := c.client.w.Header()
 	copyReplyHeaders(header, reply.Header)
-	header.Set(workerHeader, c.worker.Attempt.Worker.String())
+	if c.aimed || !c.worker.Behind.Frontend {
+		header.Set(workerHeader, c.worker.Attempt.Worker.String())
+	}
 	if c.stream {
 		header.Set("X-Accel-Buffering", "no")
 		header.Del("Content-Length") // an error event may be added
@@ -129,6 +143,9 @@ func (c *call) relayEvents(reply *upstream.Reply) error {
 			}
 			if kind == fault && c.mayLengthen() {
 				return errNotShort
+			}
+			if kind == fault && c.worker.Behind.Frontend && dynamo.IsUnavailable(data) {
+				return errFrontend
 			}
 			c.commit()
 			if kind != fault {

@@ -96,6 +96,11 @@ func (k *key) tenant(h http.Header) string {
 
 // pin holds the request to the worker that it names.
 func (c *call) pin() error {
+	if c.model.Spec.Dynamo != nil {
+		if err := c.key.confine(c.out.Header, c.payload); err != nil {
+			return err
+		}
+	}
 	if !c.key.MayPinWorker {
 		return c.key.unpin(c.out.Header, c.payload)
 	}
@@ -139,7 +144,11 @@ func (k *key) unpin(h http.Header, p payload) error {
 		}
 	}
 	if asked != "" {
-		return forbidden(`the key %q may not choose a worker; leave out %s, or add "worker" to the key's allow list`, k.Name, asked)
+		return k.mayNotPin(asked)
 	}
 	return nil
+}
+
+func (k *key) mayNotPin(by string) error {
+	return forbidden(`the key %q may not choose a worker; leave out %s, or add "worker" to the key's allow list`, k.Name, by)
 }

@@ -13,7 +13,7 @@ import (
 // steer settles the ticket's worker. The model's router may choose another, or refuse the call.
 func (c *call) steer() error {
 	if !c.request.Steered {
-		c.worker = c.ticket.Route()
+		c.settle(c.request.Pin.Number != 0)
 		return nil
 	}
 	var answer fleet.Answer
@@ -21,8 +21,7 @@ func (c *call) steer() error {
 		answer = c.model.Router.Route(c.r.Context(), c.question(candidates))
 	}
 	if answer.Status == 0 {
-		c.ticket.Steer(answer.Worker)
-		c.worker = c.ticket.Route()
+		c.settle(c.ticket.Steer(answer.Worker) && answer.Worker.Number != 0)
 		return nil
 	}
 	p := problemf(answer.Status, "plugin_refused", "%.1000s", cmp.Or(answer.Message, "the routing plugin refused this request"))
@@ -30,6 +29,13 @@ func (c *call) steer() error {
 		return p.retryAfter(time.Second)
 	}
 	return p
+}
+
+// settle takes the ticket's worker. A frontend is held to it if somebody has chosen it, and after
+// a failure, since a frontend hears of a worker's death later than the gate does.
+func (c *call) settle(chosen bool) {
+	c.worker = c.ticket.Route()
+	c.aim(chosen || c.broken+c.unreachable > 0)
 }
 
 func (c *call) question(candidates []fleet.Candidate) fleet.Question {

@@ -22,7 +22,9 @@ type source interface {
 // An engine holds the last scrape of one attempt. It is asked by one scrape at a time, however many want one.
 type engine struct {
 	attempt fleet.Attempt
+	role    fleet.Role
 	client  source
+	parse   func(page []byte) (fleet.Sample, bool)
 	ctx     context.Context
 	cancel  context.CancelFunc
 	vigil   vigil
@@ -41,7 +43,7 @@ type engine struct {
 
 func newEngine(a fleet.Attempt, client source) *engine {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &engine{attempt: a, client: client, ctx: ctx, cancel: cancel}
+	return &engine{attempt: a, client: client, parse: vllm.ParseMetrics, ctx: ctx, cancel: cancel}
 }
 
 func (e *engine) close() {
@@ -89,5 +91,5 @@ func (e *engine) takeSample() (fleet.Sample, bool) {
 	if !usable {
 		return fleet.Sample{}, false
 	}
-	return vllm.ParseMetrics(page)
+	return e.parse(page)
 }

@@ -48,10 +48,16 @@ func (m *Monitor) examine(engines []*engine, gate Gate, usage fleet.Usage, sampl
 		if limit == 0 || report == nil { // a model that has left the configuration has only its drain to finish
 			continue
 		}
+		if e.role == fleet.Frontend && worker.Phase == fleet.Draining { // it calls itself unhealthy
+			continue
+		}
 		v, now := &e.vigil, time.Now()
 		l := look{elapsed: now.Sub(v.looked), working: usage.Workers[e.attempt] > 0}
 		sample, sampled := samples[e.attempt]
 		streamed, counted, answered := gate.Progressed(e.attempt), sampled && v.count(sample), v.answered()
+		if e.role != "" { // the gate does not know where a frontend sends a request
+			l.working, streamed = e.owesAnswer(worker), false
+		}
 		l.progressed = streamed || counted || answered
 
 		// A process that waits for a GPU spins, deadlocked or not. So time on the CPU
@@ -90,7 +96,8 @@ func cpuBelow(pid int) time.Duration {
 func (v *vigil) count(s fleet.Sample) bool {
 	last := v.sample
 	v.sample = &s
-	return last != nil && (s.GenerationTokens != last.GenerationTokens || s.PromptTokens != last.PromptTokens || s.KVUsage != last.KVUsage)
+	return last != nil && (s.GenerationTokens != last.GenerationTokens || s.PromptTokens != last.PromptTokens || s.KVUsage != last.KVUsage ||
+		s.ReplyBytes != last.ReplyBytes)
 }
 
 func (v *vigil) ask(e *engine) {
@@ -98,7 +105,7 @@ func (v *vigil) ask(e *engine) {
 	answered := make(chan answer, 1)
 	v.answer, v.retract = answered, cancel
 	go func() {
-		proved, err := e.client.Prove(ctx, e.attempt.Worker.Model)
+		proved, err := e.client.Prove(ctx, fleet.Whole(e.attempt.Worker.Model))
 		answered <- answer{proved, err}
 	}()
 }

@@ -36,6 +36,7 @@ type Monitor struct {
 
 	mu      sync.Mutex
 	onHang  func(Hang)
+	state   fleet.State
 	engines map[fleet.Attempt]*engine
 	shown   map[fleet.WorkerID]*engine // on each worker's port
 	ports   map[fleet.WorkerID]port
@@ -61,6 +62,7 @@ func (m *Monitor) Watch(s fleet.State) {
 	defer m.mu.Unlock()
 	gone := m.engines
 	m.engines, m.shown = map[fleet.Attempt]*engine{}, map[fleet.WorkerID]*engine{}
+	m.state = s
 	listed := map[fleet.WorkerID]bool{}
 	for _, model := range s.Models {
 		for _, w := range model.Workers {
@@ -70,7 +72,7 @@ func (m *Monitor) Watch(s fleet.State) {
 			}
 			e := gone[w.Attempt]
 			if delete(gone, w.Attempt); e == nil {
-				e = newEngine(w.Attempt, m.connect(w.Address))
+				e = m.engineOf(w)
 			}
 			e.worker, e.stallTimeout = w, model.Model.StallTimeout
 			if m.engines[w.Attempt] = e; w.Phase == fleet.Ready || m.shown[id] == nil {
@@ -106,9 +108,10 @@ func (m *Monitor) Feed(ctx context.Context, model string, gate Gate) {
 			engines, usage := m.enginesOf(model), gate.Usage()
 			busy := usage.InFlight > 0 || usage.Queued > 0
 			var samples map[fleet.Attempt]fleet.Sample
-			if busy || now.Sub(last) >= idleEvery || slices.ContainsFunc(engines, (*engine).unread) {
-				samples, last = round(engines), now
-				gate.Observe(samples)
+			workers := slices.DeleteFunc(slices.Clone(engines), func(e *engine) bool { return e.role == fleet.Frontend })
+			if busy || now.Sub(last) >= idleEvery || slices.ContainsFunc(workers, (*engine).unread) {
+				samples, last = round(workers), now
+				gate.Observe(worseQueues(samples))
 			}
 			m.examine(engines, gate, usage, samples)
 		}
@@ -120,7 +123,7 @@ func (m *Monitor) enginesOf(model string) []*engine {
 	defer m.mu.Unlock()
 	var engines []*engine
 	for a, e := range m.engines {
-		if a.Worker.Model == model {
+		if fleet.Whole(a.Worker.Model) == model {
 			engines = append(engines, e)
 		}
 	}

@@ -19,10 +19,19 @@ const (
 )
 
 // A Client asks one engine about itself.
-type Client struct{ http *http.Client }
+type Client struct {
+	http  *http.Client
+	extra fields // for its inferences
+}
 
 // NewClient returns a client of the engine at a.
-func NewClient(a fleet.Address) Client { return Client{socket.Client(a)} }
+func NewClient(a fleet.Address) Client { return Client{http: socket.Client(a)} }
+
+// With returns a client whose inferences have one more field.
+func (c Client) With(name string, value any) Client {
+	c.extra = fields{name: value}
+	return c
+}
 
 // Close drops the client's idle connections.
 func (c Client) Close() { c.http.CloseIdleConnections() }

@@ -40,7 +40,7 @@ var defaultEnv = map[string]string{
 // Command returns the command for one worker of m. The variables that it names
 // go on top of inherited.
 func Command(m fleet.Model, p fleet.Placement, site Site, inherited fleet.Env) fleet.Command {
-	env := commandEnv(m, site, inherited)
+	env := Env(m, site, inherited)
 	if p.Pool == fleet.Short {
 		m.Args = withContext(m.Args, p.MostLen)
 	} else if p.MostLen > 0 {
@@ -72,6 +72,16 @@ func commandLine(m fleet.Model, p fleet.Placement, site Site) []string {
 	} else {
 		argv = append(argv, "--uds", site.Address.Addr)
 	}
+	argv = append(argv, EngineFlags(m, p, site)...)
+	if !m.Flags.QuietsAccessLog {
+		// Four scrapes a second would bury the log. Releases that can leave out single paths take this flag too.
+		argv = append(argv, "--disable-uvicorn-access-log")
+	}
+	return append(argv, m.Args...)
+}
+
+// EngineFlags returns the flags of launcherd's own that are for the engine, and not for its HTTP server.
+func EngineFlags(m fleet.Model, p fleet.Placement, site Site) (argv []string) {
 	if m.Flags.TensorParallel == 0 {
 		argv = append(argv, "--tensor-parallel-size", strconv.Itoa(p.Tensor))
 	}
@@ -85,14 +95,11 @@ func commandLine(m fleet.Model, p fleet.Placement, site Site) []string {
 	if m.Speculative != "" {
 		argv = append(argv, "--speculative-config", m.Speculative)
 	}
-	if !m.Flags.QuietsAccessLog {
-		// Four scrapes a second would bury the log. Releases that can leave out single paths take this flag too.
-		argv = append(argv, "--disable-uvicorn-access-log")
-	}
-	return append(argv, m.Args...)
+	return argv
 }
 
-func commandEnv(m fleet.Model, site Site, inherited fleet.Env) fleet.Env {
+// Env returns the variables of a [Command].
+func Env(m fleet.Model, site Site, inherited fleet.Env) fleet.Env {
 	env := fleet.Env{}
 	for name, text := range defaultEnv {
 		if _, set := inherited[name]; !set {

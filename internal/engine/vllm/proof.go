@@ -47,6 +47,7 @@ var trials = []trial{
 type InferenceError struct {
 	Path    string
 	Message string // the engine's own, on one line; empty if it gave none
+	Reply   []byte
 	Err     error
 }
 
@@ -54,6 +55,12 @@ type InferenceError struct {
 // client's fault, but the file is sound: it means that vLLM's audio packages are missing.
 func (e *InferenceError) Undecodable() bool {
 	return strings.Contains(e.Message, "Invalid or unsupported audio file") || strings.Contains(e.Message, "install vllm[audio]")
+}
+
+// Status returns that of the reply, or zero if there was none.
+func (e *InferenceError) Status() int {
+	status, _ := errors.AsType[statusError](e.Err)
+	return int(status)
 }
 
 func (e *InferenceError) Error() string { return e.Path + ": " + e.Err.Error() }
@@ -73,7 +80,7 @@ func (c Client) Prove(ctx context.Context, model string) (bool, error) {
 		} else if ctx.Err() != nil {
 			return false, ctx.Err()
 		}
-		failed := &InferenceError{Path: t.path, Message: errorMessage(reply), Err: err}
+		failed := &InferenceError{Path: t.path, Message: errorMessage(reply), Reply: reply, Err: err}
 		if failure == nil && err != nil && (!t.refusedWith(err) || t.audio && failed.Undecodable()) {
 			failure = failed
 		}
@@ -87,6 +94,8 @@ func (t trial) refusedWith(err error) bool {
 }
 
 func (c Client) try(ctx context.Context, t trial, model string) ([]byte, error) {
+	t.fields = maps.Clone(t.fields)
+	maps.Copy(t.fields, c.extra)
 	body, kind := t.encode(model)
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, origin+t.path, bytes.NewReader(body))
 	if err != nil {

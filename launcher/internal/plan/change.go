@@ -7,21 +7,30 @@ import (
 	"launcherd/internal/fleet"
 )
 
-// Relaunched returns those of next whose engines are started otherwise than in before, or are new.
+// Parts returns those of all the models.
+func Parts(models []fleet.Model) (parts []fleet.Model) {
+	for _, m := range models {
+		parts = append(parts, m.Parts()...)
+	}
+	return parts
+}
+
+// Relaunched returns the parts of next whose engines are started otherwise than in before, or are new.
 func Relaunched(before, next []fleet.Model) []fleet.Model {
 	digests := map[string]bool{}
-	for _, m := range before {
+	for _, m := range Parts(before) {
 		digests[Digest(m)] = true
 	}
-	return slices.DeleteFunc(slices.Clone(next), func(m fleet.Model) bool { return digests[Digest(m)] })
+	return slices.DeleteFunc(Parts(next), func(m fleet.Model) bool { return digests[Digest(m)] })
 }
 
 // Changed names those of next that have other workers than in before.
 func Changed(before, next []fleet.Model) (names []string) {
+	samePart := func(old, m fleet.Model) bool {
+		return old.Name == m.Name && old.Replicas == m.Replicas && old.OnDemand == m.OnDemand && Digest(old) == Digest(m)
+	}
 	for _, m := range next {
-		same := func(old fleet.Model) bool {
-			return old.Name == m.Name && old.Replicas == m.Replicas && old.OnDemand == m.OnDemand && Digest(old) == Digest(m)
-		}
+		same := func(old fleet.Model) bool { return slices.EqualFunc(old.Parts(), m.Parts(), samePart) }
 		if !slices.ContainsFunc(before, same) {
 			names = append(names, m.Name)
 		}

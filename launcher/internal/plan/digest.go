@@ -34,10 +34,29 @@ func Digest(m fleet.Model) string {
 		Env         map[string]string `json:"env,omitempty"`
 		Speculative string            `json:"speculative,omitempty"`
 		Split       []int             `json:"split,omitempty"`
+		Dynamo      []any             `json:"dynamo,omitempty"`
 	}{
 		m.Name, m.Source, m.Runtime.Command, m.Runtime.Transport,
 		[4]int{m.Parallel.Tensor, m.Parallel.Pipeline, m.Parallel.Data, m.Parallel.Context},
-		m.Devices, m.Memory.Bytes, m.Memory.Fraction, m.Dir, m.Args, env, m.Speculative, split,
+		m.Devices, m.Memory.Bytes, m.Memory.Fraction, m.Dir, m.Args, env, m.Speculative, split, dynamoSettings(m),
 	})
 	return fmt.Sprintf("%x", sha256.Sum256(text))
+}
+
+// dynamoSettings returns those that a part of a model is started with.
+func dynamoSettings(m fleet.Model) []any {
+	d := m.Dynamo
+	if d == nil {
+		return nil
+	}
+	settings := []any{m.Role, d.Etcd, d.Address, d.KVEvents}
+	if m.Role == fleet.Frontend {
+		if d.Etcd != nil {
+			settings = append(settings, m.StallTimeout)
+		}
+		return append(settings, m.Limits.Policy, d.FrontendArgs)
+	} else if d.Prefill != nil {
+		return append(settings, d.Prefill.Args) // which are in the namespace of both roles
+	}
+	return settings
 }

@@ -27,6 +27,8 @@ func Outlook(m Model, workers []fleet.WorkerState) (coming bool, reason string) 
 		return false, "it lacks devices to run on, and `launcherctl status` says why"
 	case m.Asleep():
 		return true, "it loads on demand"
+	case some(func(w fleet.WorkerState) bool { return w.Unrouted }):
+		return true, "its frontend has yet to find its workers"
 	default:
 		return false, "it has no other worker"
 	}

@@ -82,7 +82,7 @@ func (p *planner) occupied(w Worker, nameless bool) fleet.Placement {
 
 // spare returns a place for w's successor that w need not give up first.
 func (p *planner) spare(w Worker) (fleet.Placement, bool) {
-	if p.Hardware.Kind == fleet.CPU || p.Hardware.Stale {
+	if m, _ := p.wanted.Model(w.ID().Model); m.Role != fleet.Frontend && (p.Hardware.Kind == fleet.CPU || p.Hardware.Stale) {
 		return fleet.Placement{}, false
 	}
 	kept := p.kept()

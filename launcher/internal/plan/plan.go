@@ -32,6 +32,7 @@ const (
 	Evict  Verb = "evict"  // have it leave, since another needs its devices more
 	Drain  Verb = "drain"  // send it no more requests
 	Resume Verb = "resume" // call its drain off
+	Delist Verb = "delist" // have it turn others' requests away too, and end when it has none
 	Stop   Verb = "stop"   // end its engine
 	Forget Verb = "forget" // take its devices back
 	Load   Verb = "load"

@@ -46,10 +46,10 @@ func (r *Rehearsal) Run() {
 	for changed := true; changed; {
 		changed = len(r.settle()) > 0
 		for _, w := range r.Workers {
-			switch w.Phase {
-			case fleet.Starting:
+			switch {
+			case w.Phase == fleet.Starting:
 				r.ready(w)
-			case fleet.Stopping:
+			case w.Phase == fleet.Stopping, w.Phase == fleet.Draining && w.Delisted:
 				w.End(fleet.Diagnosis{}, r.Now)
 				r.Seen.Hardware.Inventory = vacate(r.Seen.Hardware.Inventory, []fleet.Placement{w.Placement})
 			default:
@@ -112,7 +112,7 @@ func (r *Rehearsal) do(a Action) {
 		r.Workers[i].Take(a.Verb, r.Now)
 	}
 	serves := slices.ContainsFunc(r.Workers, func(w *Worker) bool { return w.ID().Model == m.Name && w.Phase == fleet.Ready && !w.short() })
-	if a.Verb == Drain && !r.Workers[i].short() && m.Name != "" && m.runs() && !serves && !slices.Contains(r.Outages, m.Name) {
-		r.Outages = append(r.Outages, m.Name)
+	if a.Verb == Drain && !r.Workers[i].short() && m.Name != "" && m.runs() && !serves && !slices.Contains(r.Outages, fleet.Whole(m.Name)) {
+		r.Outages = append(r.Outages, fleet.Whole(m.Name))
 	}
 }

@@ -46,9 +46,12 @@ func (p *planner) step(w *Worker) {
 			p.replaceInTurn(w, m, fate.why)
 		}
 	case fleet.Draining:
-		switch busy := w.InFlight > 0 || w.Adopted && p.Shared; {
+		shared := w.Adopted && p.Shared
+		switch busy := w.InFlight > 0 || shared || w.Delisted; {
 		case stays:
 			p.do(w, Action{Verb: Resume})
+		case w.Role != "" && !w.Delisted && !shared:
+			p.do(w, Action{Verb: Delist})
 		case !busy || p.now.Sub(w.Since) >= fate.drain:
 			p.do(w, Action{Verb: Stop})
 		default:
@@ -113,7 +116,7 @@ func (p *planner) start(w *Worker, m Model) {
 		return
 	}
 	// Cold starts would all download and compile, into the same folders.
-	if first := p.find(func(o Worker) bool { return o.Phase == fleet.Starting && o.Digest == w.Digest }); first != nil && !p.Warm[w.Digest] {
+	if first := p.find(func(o Worker) bool { return o.loading() && o.Digest == w.Digest }); first != nil && !p.Warm[w.Digest] {
 		p.wait(w, "waiting for %s, which downloads and compiles for both", first.ID())
 		return
 	}

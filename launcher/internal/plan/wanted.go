@@ -7,7 +7,7 @@ import (
 	"launcherd/launcher/internal/placement"
 )
 
-// A Model is one that the configuration names.
+// A Model is one that the configuration names, or one of its parts.
 type Model struct {
 	fleet.Model
 	Shape   fleet.Shape
@@ -61,7 +61,11 @@ func (w Wanted) loaded(name string, loaded bool) Wanted {
 func (w Wanted) Place(inv fleet.Inventory, kept []fleet.Placement) placement.Result {
 	var running, resting []placement.Want
 	for _, m := range w.Models {
-		if want := (placement.Want{Model: m.Model, Shape: m.Shape}); m.runs() {
+		if m.Role == fleet.Frontend {
+			if id := (fleet.WorkerID{Model: m.Name}); !has(kept, id) {
+				kept = append(slices.Clip(kept), fleet.Placement{Worker: id, Why: "it needs no device"})
+			}
+		} else if want := (placement.Want{Model: m.Model, Shape: m.Shape}); m.runs() {
 			running = append(running, want)
 		} else {
 			resting = append(resting, want)

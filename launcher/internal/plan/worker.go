@@ -52,6 +52,11 @@ type Worker struct {
 	InFlight  int
 	Replace   Urgency // by the operator's wish, or to make room
 
+	// A worker with a role gets requests that no gate counts, so a drain has to be its own doing.
+	Role     fleet.Role
+	Delisted bool // that has begun, and cannot be called off
+	Idling   bool // it has loaded, and its start waits for another worker's
+
 	Failure      *fleet.Diagnosis // why the last attempt ended, until another is ready
 	RetryAt      time.Time        // zero, in a failed worker, for never
 	FailedStarts int              // in a row
@@ -61,7 +66,7 @@ type Worker struct {
 
 // NewWorker carries out a Place.
 func NewWorker(serial int, p fleet.Placement, m Model, now time.Time) Worker {
-	return Worker{Serial: serial, Placement: p, Digest: m.Digest, Share: m.Flags.MemoryUtilization, Phase: fleet.Waiting, Since: now}
+	return Worker{Serial: serial, Placement: p, Digest: m.Digest, Share: m.Flags.MemoryUtilization, Role: m.Role, Phase: fleet.Waiting, Since: now}
 }
 
 // ID returns the worker's name.
@@ -70,7 +75,8 @@ func (w Worker) ID() fleet.WorkerID { return w.Placement.Worker }
 // Key returns what tells the worker from every other.
 func (w Worker) Key() Key { return Key{w.ID(), w.Serial} }
 
-func (w Worker) changing() bool { return w.Phase == fleet.Starting || w.Phase == fleet.Stopping }
+func (w Worker) loading() bool  { return w.Phase == fleet.Starting && !w.Idling }
+func (w Worker) changing() bool { return w.loading() || w.Phase == fleet.Stopping }
 func (w Worker) serves() bool   { return w.Phase == fleet.Ready || w.Phase == fleet.Draining }
 
 // coming reports whether the worker is on its way to ready, with no failure behind it.
@@ -88,13 +94,15 @@ func (w *Worker) Take(verb Verb, now time.Time) {
 	switch verb {
 	case Start:
 		w.Enter(fleet.Starting, now)
-		w.Adopted = false
+		w.Adopted, w.Idling = false, false
 	case Evict:
 		w.Replace = Now
 	case Drain:
 		w.Enter(fleet.Draining, now)
 	case Resume:
 		w.Enter(fleet.Ready, now)
+	case Delist:
+		w.Delisted, w.Replace = true, Now
 	case Stop:
 		w.Enter(fleet.Stopping, now)
 	}
@@ -135,8 +143,9 @@ func (w *Worker) Lose(now time.Time) {
 	if now.Sub(w.Since) >= settled {
 		w.crashes = 0
 	}
-	w.Enter(fleet.Stopping, now)
-	w.ending = Crashed
+	if w.Enter(fleet.Stopping, now); !w.Delisted {
+		w.ending = Crashed
+	}
 }
 
 // Hang takes the verdict that a serving worker makes no progress, and reports whether it was serving.

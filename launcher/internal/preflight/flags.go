@@ -31,7 +31,7 @@ func (c check) tryFlags(ctx context.Context) error {
 
 	noModel := filepath.Join(c.scratch, "no-model")
 	log, exit, err := c.run(trial, child{
-		argv:  slices.Concat(c.runtime.Command, []string{"serve", noModel}, c.flags, []string{vllm.TrialFlag}),
+		argv:  slices.Concat(c.runtime.Command, c.serve(noModel), c.flags, []string{vllm.TrialFlag}),
 		env:   fleet.Env{"CUDA_VISIBLE_DEVICES": {}, "JAX_PLATFORMS": {Text: "cpu"}, "HF_HUB_OFFLINE": {Text: "1"}},
 		watch: &startWatch{begun: func() { stop(errStarts) }},
 	})

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"launcherd/internal/engine/dynamo"
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 	"launcherd/internal/modelinfo"
@@ -18,7 +19,8 @@ import (
 // A check is one model's preflight.
 type check struct {
 	runtime  fleet.Runtime
-	flags    []string // what follows `serve MODEL`
+	serve    func(model string) []string // the words between the runtime's command and the flags
+	flags    []string                    // what follows `serve MODEL`
 	loading  vllm.Loading
 	dir      string
 	env      fleet.Env
@@ -40,6 +42,13 @@ func Run(ctx context.Context, m fleet.Model, command fleet.Command, env fleet.En
 	}
 	if err := c.paths(); err != nil {
 		return err
+	}
+	c.serve = func(model string) []string { return []string{"serve", model} }
+	if m.Dynamo != nil {
+		if err := dynamo.Check(ctx, m, env); err != nil {
+			return err
+		}
+		c.serve, c.flags = dynamo.Serve, command.Argv[len(m.Runtime.Command)+len(dynamo.Serve("")):]
 	}
 
 	// The folder is tethered for longer than it exists, so that there is no moment at which a kill would leave it.

@@ -5,6 +5,7 @@
 //	               pids.json   written by the shim once the engine runs
 //	               output.log  and output.log.1, the part before it
 //	               ready.json  written by the daemon once the engine has proved itself
+//	               delisted    an empty file, made before the daemon has a Dynamo process drain itself
 //	               stopping    an empty file, made before the daemon asks the shim to end
 //	               exit.json   written by the shim once the whole tree is gone
 //	               reported    an empty file, made once a daemon has dealt with the end
@@ -38,6 +39,7 @@ type Record struct{ Dir string }
 type Spec struct {
 	Attempt     fleet.Attempt   `json:"attempt"`
 	Placement   fleet.Placement `json:"placement"`
+	Role        fleet.Role      `json:"role,omitempty"`
 	Digest      string          `json:"digest"`          // of the model's settings
 	Share       float64         `json:"share,omitempty"` // of each device's memory, where the model's own flags set that
 	Argv        []string        `json:"argv"`
@@ -61,6 +63,7 @@ type Ready struct {
 	Cards []json.RawMessage `json:"cards"` // the entries of its /v1/models
 
 	Revision string `json:"revision,omitempty"` // the commit of its weights, if they are from the hub
+	Instance string `json:"instance,omitempty"` // its id in a Dynamo deployment
 }
 
 func (r Record) path(name string) string { return filepath.Join(r.Dir, name) }
@@ -83,16 +86,24 @@ func (r Record) WriteReady(ready Ready) error {
 }
 
 // MarkStopping records that the engine's end is asked for.
-func (r Record) MarkStopping() error { return os.WriteFile(r.path("stopping"), nil, stored.Mode) }
+func (r Record) MarkStopping() error { return r.mark("stopping") }
 
 // Stopping reports whether MarkStopping has been called.
 func (r Record) Stopping() bool { return r.has("stopping") }
 
 // MarkReported records that the attempt's end needs no further event.
-func (r Record) MarkReported() error { return os.WriteFile(r.path("reported"), nil, stored.Mode) }
+func (r Record) MarkReported() error { return r.mark("reported") }
 
 // Reported reports whether MarkReported has been called.
 func (r Record) Reported() bool { return r.has("reported") }
+
+// MarkDelisted records that the engine has been told to take no more requests.
+func (r Record) MarkDelisted() error { return r.mark("delisted") }
+
+// Delisted reports whether MarkDelisted has been called.
+func (r Record) Delisted() bool { return r.has("delisted") }
+
+func (r Record) mark(name string) error { return os.WriteFile(r.path(name), nil, stored.Mode) }
 
 func (r Record) has(name string) bool {
 	_, err := os.Stat(r.path(name))

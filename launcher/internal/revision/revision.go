@@ -22,7 +22,7 @@ func (b Book) Pin(m fleet.Model, env fleet.Env) fleet.Model {
 		if k.Revision != "" || !files.OnHub(k.Source) {
 			return ""
 		}
-		if e := entries.find(m.Name, k.Source); e != nil {
+		if e := entries.find(fleet.Whole(m.Name), k.Source); e != nil {
 			return e.Commit
 		}
 		if cached := files.Cached(k.Source, "", l.DownloadDir); holds(cached, weights) {
@@ -63,7 +63,7 @@ func (b Book) Record(m fleet.Model, command fleet.Command, env fleet.Env) (strin
 	var open []entry
 	note := func(asked, given vllm.Checkpoint) {
 		if commit := loaded(given).Commit; asked.Revision == "" && commit != "" {
-			open = append(open, entry{Model: m.Name, Source: given.Source, Commit: commit})
+			open = append(open, entry{Model: fleet.Whole(m.Name), Source: given.Source, Commit: commit})
 		}
 	}
 	note(asked.Model, given.Model)

@@ -44,6 +44,7 @@ type Host struct {
 	Revisions revision.Book
 	Inherited fleet.Env // what every worker gets from the daemon
 	home      string    // for workers that would have none
+	stores    string    // in which Dynamo's processes find each other
 	loopback  string
 }
 
@@ -56,7 +57,7 @@ func NewHost(stateDir string, environ []string, loopback string) Host {
 			inherited.Set(name, text)
 		}
 	}
-	return Host{record.Store{Dir: filepath.Join(stateDir, "workers")}, revision.In(stateDir), inherited, filepath.Join(stateDir, "home"), loopback}
+	return Host{record.Store{Dir: filepath.Join(stateDir, "workers")}, revision.In(stateDir), inherited, filepath.Join(stateDir, "home"), filepath.Join(stateDir, "dynamo"), loopback}
 }
 
 // A Launch is all that is needed to start one attempt.
@@ -88,7 +89,10 @@ func (h Host) Plan(m fleet.Model, inv fleet.Inventory, p fleet.Placement, attemp
 		}
 	}
 
-	command := vllm.Command(h.Revisions.Pin(m, h.Env(m)), p, s, h.Inherited)
+	command, err := h.command(m, p, s, max(port, s.RPCPort)+1)
+	if err != nil {
+		return Launch{}, err
+	}
 	maps.Copy(command.Env, shim.Mark(dir))
 	maps.Copy(command.Env, h.homeFor(m))
 	maps.Copy(command.Env, h.deviceEnv(m, inv, p.Devices))

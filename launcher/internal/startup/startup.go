@@ -5,7 +5,6 @@ package startup
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/netip"
 	"sync/atomic"
@@ -30,6 +29,11 @@ type Engine struct {
 	Name         string // that it serves
 	StallTimeout time.Duration
 	OnStep       func(step string)
+
+	// For a part of a Dynamo deployment.
+	Role   fleet.Role
+	Roster func() fleet.Roster
+	OnIdle func(idles bool) // whether it has loaded, and waits for another part
 }
 
 // A Failure is a start that has to be ended, since it will not end by itself.
@@ -37,20 +41,28 @@ type Failure struct{ fleet.Diagnosis }
 
 func (f *Failure) Error() string { return f.Reason }
 
-// Await returns the engine's list of models once it serves and has answered a
+// A step is one that the log does not tell of.
+type step struct {
+	name  string
+	idles bool // it is for another process to make progress
+}
+
+var proving = &step{name: "answering its first request"}
+
+// Await returns what the engine says of itself, once it serves and has answered a
 // real request. Its error is the context's or a *Failure.
-func (e Engine) Await(ctx context.Context) ([]json.RawMessage, error) {
+func (e Engine) Await(ctx context.Context) (record.Ready, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	var proving atomic.Bool
-	go func() { cancel(e.watchProgress(ctx, &proving)) }()
+	var late atomic.Pointer[step]
+	go func() { cancel(e.watchProgress(ctx, &late)) }()
 
 	client := vllm.NewClient(e.Address)
 	defer client.Close()
 	for tick := time.Tick(pollEvery); ; {
 		listening, err := e.listening()
 		if err != nil {
-			return nil, err
+			return record.Ready{}, err
 		}
 		if listening && client.Healthy(ctx) {
 			break
@@ -58,19 +70,22 @@ func (e Engine) Await(ctx context.Context) ([]json.RawMessage, error) {
 		select {
 		case <-tick:
 		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+			return record.Ready{}, context.Cause(ctx)
 		}
 	}
-	proving.Store(true)
+	if e.Role != "" {
+		return e.join(ctx, &late)
+	}
+	late.Store(proving)
 	if err := e.prove(ctx, client); err != nil {
-		return nil, err
+		return record.Ready{}, err
 	}
 	log, _, _ := e.Record.Tail(vllm.DiagnosedTail)
 	if why, lost := vllm.LostTPU(log); lost {
-		return nil, &Failure{why}
+		return record.Ready{}, &Failure{why}
 	}
 	cards, _ := client.Models(ctx) // the gateway lists a model without its card too
-	return cards, context.Cause(ctx)
+	return record.Ready{Cards: cards}, context.Cause(ctx)
 }
 
 // listening reports whether it is safe to ask the engine's address. A port may
@@ -91,11 +106,11 @@ func (e Engine) listening() (bool, error) {
 }
 
 // watchProgress reports each step of the start, and returns if it stalls.
-func (e Engine) watchProgress(ctx context.Context, proving *atomic.Bool) error {
+func (e Engine) watchProgress(ctx context.Context, late *atomic.Pointer[step]) error {
 	var (
 		log    vllm.Startup
 		offset int64
-		step   string
+		shown  string
 		stall  = newStallWatch(time.Now(), e.StallTimeout)
 	)
 	poll, work := time.Tick(pollEvery), time.Tick(min(workEvery, e.StallTimeout/4))
@@ -109,18 +124,20 @@ func (e Engine) watchProgress(ctx context.Context, proving *atomic.Bool) error {
 				offset = next
 			}
 			current := log.Phase()
-			if proving.Load() {
-				current = "answering its first request"
+			if s := late.Load(); s != nil {
+				current = s.name
 			}
-			if current != step {
-				step = current
-				e.OnStep(step)
+			if current != shown {
+				shown = current
+				e.OnStep(shown)
 			}
 		case now := <-work:
-			if silent := stall.observe(now, log.Progress(), proctree.Below(e.Shim).Work()); silent > 0 {
+			if s := late.Load(); s != nil && s.idles {
+				stall = newStallWatch(now, e.StallTimeout)
+			} else if silent := stall.observe(now, log.Progress(), proctree.Below(e.Shim).Work()); silent > 0 {
 				return &Failure{fleet.Diagnosis{
 					Reason: fmt.Sprintf("the engine made no progress for %s while %s; if that step is rightly so slow, raise `stall_timeout`",
-						silent.Round(time.Second), step),
+						silent.Round(time.Second), shown),
 					Line: log.LastLine(),
 				}}
 			}
