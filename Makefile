@@ -16,6 +16,7 @@ PYTHON_LINT   := $(TOOLS)/python-lint
 PYTHON_CLIENT := $(TOOLS)/python-client
 NFPM          := $(TOOLS)/nfpm-2.48.0/nfpm
 OLD_GLIBC     := $(TOOLS)/glibc-2.28-$(ARCH)
+APPTAINER     := $(TOOLS)/apptainer-1.4.5
 BOX           := $(TOOLS)/box
 DYNAMO        := $(TOOLS)/dynamo-1.6.1
 BENCH_PEERS   := $(addprefix $(TOOLS)/,nginx/unpacked haproxy/unpacked vllm-router-0.1.17/installed sglang-router-0.3.2/installed)
@@ -37,7 +38,7 @@ CROSS      := $(filter-out $(HOST_ARCH),$(ARCH))
 PACKAGING  := VERSION=$(VERSION) CC='$(if $(CROSS),$(MACHINE)-linux-gnu-gcc,$(CC))'
 SYSROOT    := $(OLD_GLIBC)/$(MACHINE)-conda-linux-gnu/sysroot
 
-.PHONY: build install uninstall deb dist compiler run demo test test-race lint test-real test-real-vllm test-real-dynamo test-real-host test-deb test-dist test-long bench bench-real runtime box clean
+.PHONY: build install uninstall deb dist compiler run demo test test-race lint test-real test-real-vllm test-real-dynamo test-real-containers test-real-host test-deb test-dist test-long bench bench-real runtime box clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -86,7 +87,7 @@ lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINT)/bin/ruff check --no-cache
 	git ls-files -z '*.py' ':!*/testdata/*' | xargs -0 $(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null
 
-test-real: test-real-vllm test-real-dynamo test-real-host test-deb test-dist
+test-real: test-real-vllm test-real-dynamo test-real-containers test-real-host test-deb test-dist
 	$(MAKE) test-deb ARCH=$(filter-out $(ARCH),amd64 arm64)
 
 # One package at a time, since each starts engines of several gigabytes.
@@ -100,9 +101,13 @@ test-real-dynamo: $(DYNAMO)/mocker/ready $(TOOLS)/etcd-server/unpacked
 	LAUNCHERD_TEST_DYNAMO=$(DYNAMO) LAUNCHERD_TEST_ETCD=$(TOOLS)/etcd-server/usr/bin/etcd \
 		go test -vet off -tags real -count 1 -parallel 4 -timeout 30m -v -run '^TestDynamoMocker' ./e2e
 
+test-real-containers: $(APPTAINER)/ready
+	@scripts/apt-install.sh podman runc
+	LAUNCHERD_TEST_APPTAINER='$(APPTAINER)' go test -vet off -tags real -count 1 -timeout 20m -v -run '^TestContainer' ./e2e
+
 # RUN picks tests by name, and COUNT repeats them.
-test-real-host: box build deb
-	LAUNCHERD_TEST_BOX='$(BOX)' LAUNCHERD_TEST_DEB='$(CURDIR)/$(DEB)' \
+test-real-host: box build deb $(APPTAINER)/ready
+	LAUNCHERD_TEST_APPTAINER='$(APPTAINER)' LAUNCHERD_TEST_BOX='$(BOX)' LAUNCHERD_TEST_DEB='$(CURDIR)/$(DEB)' \
 		go test -vet off -tags real -count $(or $(COUNT),1) -parallel 2 -timeout 30m -v -run '$(RUN)' ./e2e/host
 
 test-deb: deb
@@ -150,6 +155,10 @@ $(NFPM):
 $(OLD_GLIBC)/ready:
 	@command -v micromamba >/dev/null || { echo 'This needs micromamba, to fetch glibc 2.28 from conda-forge.' >&2; exit 1; }
 	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge sysroot_linux-$(subst x86_,,$(MACHINE))=2.28
+	touch $@
+
+$(APPTAINER)/ready:
+	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge apptainer=1.4.5
 	touch $@
 
 $(BOX)/ready:

@@ -36,7 +36,7 @@ func (l *Launcher) Vet(ctx context.Context, models []fleet.Model, progress func(
 		}
 		launch, err := l.host.Plan(m, state.Hardware.Inventory, fleet.Placement{Worker: fleet.WorkerID{Model: m.Name}, Tensor: max(m.Parallel.Tensor, 1)}, 0)
 		if err == nil {
-			err = preflight.Run(ctx, m, launch.Command, l.host.Inherited.With(launch.Env), func(step string) { progress(m.Name + ": " + step) })
+			err = preflight.Run(ctx, m, launch.Command, launch.Image, l.host.Inherited.With(launch.Env), func(step string) { progress(m.Name + ": " + step) })
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.Name, err)

@@ -25,7 +25,7 @@ func (l *Launcher) environment(ctx context.Context, w *worker, m fleet.Model, la
 	if offline != nil && ctx.Err() == nil {
 		l.tell(w, fleet.Event{Kind: "offline", Message: "starts from the cache alone, since the model hub does not answer for it"})
 	}
-	return env.With(offline)
+	return l.host.Inherited.With(launch.OnHost(offline).Env)
 }
 
 // noteRevision returns the commit of the weights that a ready attempt has loaded, and keeps its model there.

@@ -122,13 +122,13 @@ func (f *forecast) planned(inv fleet.Inventory, m plan.Model, w plan.Worker, run
 	launch, err := f.host.Plan(m.Model, inv, w.Placement, f.host.Records.Next(w.ID()).Number)
 	planned := fleet.PlannedWorker{
 		ID: w.ID().String(), Model: fleet.Whole(m.Name), Change: "start", Devices: append([]int{}, w.Placement.Devices...),
-		Tensor: w.Placement.Tensor, Memory: w.Placement.Memory, Pool: w.Placement.Pool, Why: w.Placement.Why, Command: launch.Command,
+		Tensor: w.Placement.Tensor, Memory: w.Placement.Memory, Pool: w.Placement.Pool, Why: w.Placement.Why, Command: launch.OnHost(nil),
 	}
 	switch {
 	case w.Adopted: // a rehearsal numbers these from one, in the order given
 		spec := running[w.Serial-1]
 		launch, err = f.host.Plan(m.Model, inv, w.Placement, spec.Attempt.Number)
-		planned.Change, planned.Env, planned.Argv = "keep", launch.Env, spec.Argv
+		planned.Change, planned.Env, planned.Argv = "keep", launch.OnHost(nil).Env, spec.HostArgv()
 	case m.Asleep():
 		planned.Change = "on-demand"
 	case slices.ContainsFunc(running, func(s record.Spec) bool { return s.Attempt.Worker == w.ID() }):

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"launcherd/internal/engine/container"
 	"launcherd/internal/engine/dynamo"
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
@@ -28,6 +29,7 @@ func (l *Launcher) supervise(w *worker, m fleet.Model, launch *site.Launch) {
 	engine := startup.Engine{
 		Record:       l.host.Records.Record(spec.Attempt),
 		Address:      spec.Address,
+		Container:    spec.Container,
 		Name:         fleet.Whole(spec.Attempt.Worker.Model),
 		StallTimeout: cmp.Or(m.StallTimeout, time.Minute), // a model that has left the configuration has none
 		OnStep:       func(step string) { l.post(func() { w.step = step }) },
@@ -112,6 +114,9 @@ func diagnose(r record.Record, exit fleet.Exit) fleet.Diagnosis {
 	if spec, _ := r.Spec(); spec.Role != "" {
 		return dynamo.Diagnose(spec.Role, log, exit)
 	}
+	if engine.Container != nil {
+		return container.Diagnose(log, exit)
+	}
 	return vllm.Diagnose(log, exit)
 }
 
@@ -125,6 +130,11 @@ func (l *Launcher) watch(ctx context.Context, w *worker, m fleet.Model, engine s
 	l.post(func() { w.pid = pids.Engine })
 	if engine.Shim = pids.Shim; starting && !l.awaitReady(ctx, w, m, engine) {
 		return
+	}
+	if engine.Container != nil { // whose client tells nothing of how busy the engine is
+		if inside := engine.Processes(); len(inside) > 0 {
+			l.post(func() { w.pid = inside[0].PID })
+		}
 	}
 	if engine.Role == fleet.Frontend {
 		var polling sync.WaitGroup

@@ -109,7 +109,11 @@ func (l *Launcher) describe(w *worker, m fleet.Model) (site.Launch, error) {
 	if len(m.Runtime.Command) == 0 {
 		return site.Launch{}, fmt.Errorf("%w: run `launcherctl runtime install`, or name one as `command` under [runtimes.default]", errNoEngine)
 	}
-	if _, err := exec.LookPath(m.Runtime.Command[0]); err != nil {
+	if c := m.Runtime.Container; c != nil {
+		if c.Program == "" {
+			return site.Launch{}, fmt.Errorf("%w: runtime %q needs %s; install it, and run `launcherctl apply`", errNoEngine, m.Runtime.Name, c.Engine)
+		}
+	} else if _, err := exec.LookPath(m.Runtime.Command[0]); err != nil {
 		return site.Launch{}, fmt.Errorf("%w: %w; correct the `command` of runtime %q", errNoEngine, errors.Unwrap(err), m.Runtime.Name)
 	}
 	launch, err := l.host.Plan(m, l.hardware.Inventory, w.Placement, w.spec.Attempt.Number)
@@ -120,7 +124,7 @@ func (l *Launcher) describe(w *worker, m fleet.Model) (site.Launch, error) {
 	w.spec = record.Spec{
 		Attempt: w.spec.Attempt, Placement: w.Placement, Role: m.Role, Digest: w.Digest, Share: w.Share,
 		Argv: launch.Argv, Dir: launch.Dir, Address: launch.Address, Scratch: launch.Scratch,
-		MetricsPort: port, Slots: m.Flags.MaxNumSeqs * m.Parallel.Data, Started: w.Since,
+		MetricsPort: port, Slots: m.Flags.MaxNumSeqs * m.Parallel.Data, Started: w.Since, Container: l.host.Handle(launch),
 	}
 	return launch, err
 }

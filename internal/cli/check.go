@@ -5,11 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"strings"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"launcherd/internal/config"
+	"launcherd/internal/engine/container"
+	"launcherd/internal/fleet"
+	"launcherd/internal/paths"
 	"launcherd/launcher"
 )
 
@@ -58,7 +63,7 @@ func (a *app) check(ctx context.Context) (verdict, error) {
 	} else if err != nil {
 		return v, err
 	}
-	v.Warnings = append(v.Warnings, c.Warnings...)
+	v.Warnings = append(append(v.Warnings, c.Warnings...), missingGrants(c)...)
 	v.summary = fmt.Sprintf("%s is valid: %s", c.Path, english.Plural(len(c.Models), "model", ""))
 
 	preview, err := launcher.Check(ctx, options)
@@ -69,4 +74,22 @@ func (a *app) check(ctx context.Context) (verdict, error) {
 	v.Errors, v.Warnings = locate(c, preview.Unplaced), append(v.Warnings, locate(c, preview.Warnings)...)
 	v.summary += ", " + english.Plural(len(preview.Workers), "worker", "")
 	return v, nil
+}
+
+// missingGrants tells what the service has yet to be allowed, for the container engines that its models use.
+func missingGrants(c *config.Config) (problems config.Problems) {
+	told := map[fleet.ContainerEngine]bool{}
+	for _, m := range c.Models {
+		image := m.Runtime.Container
+		if c.Path != paths.SystemConfig || image == nil || told[image.Engine] {
+			continue
+		}
+		told[image.Engine] = true
+		grant := container.GrantFor(image.Engine)
+		if _, err := os.Stat(grant.File); err != nil {
+			problems = append(problems, config.Problem{Message: fmt.Sprintf("the service is not allowed to use %s, as runtime %q does. You can allow it, but %s:\n    %s",
+				image.Engine, m.Runtime.Name, grant.Risk, strings.Join(grant.Commands, "\n    "))})
+		}
+	}
+	return problems
 }

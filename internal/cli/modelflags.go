@@ -21,6 +21,7 @@ func addModelFlags(cmd *cobra.Command) *modelFlags {
 	flags.StringVar(&f.set.Replicas, "replicas", "", "how many workers: `N`, or \"fill\" (default 1; in a Slurm job, fill)")
 	flags.StringVar(&f.set.TensorParallel, "tensor-parallel", "", "GPUs for each worker: `N`, or \"auto\" (default 1; in a Slurm job, auto)")
 	flags.StringVar(&f.set.Runtime, "runtime", "", "the `name` of an installed or configured runtime")
+	flags.StringVar(&f.set.Image, "image", "", "run vLLM from this container `image`, or .sif file")
 	return f
 }
 
@@ -36,6 +37,6 @@ func (f *modelFlags) adhoc(model string) (adhoc config.Adhoc, err error) {
 
 // asFlags turns the settings that a diagnosis names into the flags that stand for them.
 var asFlags = strings.NewReplacer(
-	"`args`", "--args", "`model`", "MODEL", "`runtime`", "--runtime",
+	"`args`", "--args", "`model`", "MODEL", "`runtime`", "--runtime", "`image`", "--image",
 	"`replicas`", "--replicas", "`tensor_parallel`", "--tensor-parallel", "`memory`", "--gpu-memory-utilization",
 )

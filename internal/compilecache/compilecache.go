@@ -40,7 +40,7 @@ func New(dir, store string, models []fleet.Model) *Cache {
 	// The compilers have keys of their own, so this one only keeps a job from copying what it has no use for.
 	key := sha256.New()
 	for _, m := range models {
-		fmt.Fprintf(key, "%q %q %q %q %v %d\n", m.Runtime.Command, m.Source, m.Args, m.Speculative, m.Parallel, m.Rank.Index)
+		fmt.Fprintf(key, "%q %v %q %q %q %v %d\n", m.Runtime.Command, m.Runtime.Container, m.Source, m.Args, m.Speculative, m.Parallel, m.Rank.Index)
 	}
 	return &Cache{dir: dir, archive: filepath.Join(store, fmt.Sprintf("%x.v%d.tar", key.Sum(nil)[:12], version))}
 }

@@ -25,6 +25,7 @@ type Adhoc struct {
 
 	Name           string   `json:"name,omitempty"` // the default is Model, as for vLLM
 	Runtime        string   `json:"runtime,omitempty"`
+	Image          string   `json:"image,omitempty"` // in place of the runtime's own, or of its command
 	Args           []string `json:"args,omitempty"`
 	Replicas       string   `json:"replicas,omitempty"`
 	TensorParallel string   `json:"tensor_parallel,omitempty"`
@@ -70,6 +71,9 @@ func (a Adhoc) Load() (*Config, error) {
 		"state_dir": a.StateDir, "control_socket": a.ControlSocket,
 		"gateway": tableOf(map[string]any{"listen": a.Listen, "auth": a.Auth}),
 	}))
+	if a.Image != "" {
+		n.image = typed(map[string]any{"image": a.Image})
+	}
 	if a.Key != "" {
 		n.seal(a)
 	}

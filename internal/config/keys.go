@@ -68,6 +68,13 @@ var runtimeKeys = scope[runtime]{table: "runtimes", readers: map[string]func(*ru
 	"transport": func(r *runtime, v value) { r.Transport = v.oneOf("unix", "tcp") },
 	"env":       func(r *runtime, v value) { r.env = r.env.With(v.env(reservedEnv)) },
 	"env_file":  func(r *runtime, v value) { r.env = v.envFile(reservedEnv).With(r.env) },
+
+	"image": func(r *runtime, v value) { r.container.Image = v.image() },
+	"container": func(r *runtime, v value) {
+		r.container.Engine = fleet.ContainerEngine(v.oneOf("podman", "docker", "apptainer"))
+	},
+	"container_args": func(r *runtime, v value) { r.container.Args = v.containerArgs() },
+	"mounts":         func(r *runtime, v value) { r.container.Mounts = v.mounts() },
 }}
 
 var modelKeys = scope[model]{table: "models", readers: map[string]func(*model, value){
@@ -110,12 +117,3 @@ var modelKeys = scope[model]{table: "models", readers: map[string]func(*model, v
 	"queue.max_wait":                 func(m *model, v value) { m.Limits.QueueWait = v.duration() },
 	"queue.wait_budget":              func(m *model, v value) { m.Limits.WaitBudget = v.duration() },
 }}
-
-// unsupported holds the keys, and the values of keys, that are set aside for
-// features that this release lacks, each with what to do instead.
-var unsupported = map[string]string{
-	"runtimes.image":          "name an installed vLLM with command",
-	"runtimes.container":      "remove it",
-	"runtimes.container_args": "remove it",
-	"runtimes.mounts":         "remove it",
-}

@@ -22,6 +22,7 @@ type node struct {
 	runtimeTables, modelTables, pluginTables, keyTables []value
 
 	overrides value // what a command line says of every model
+	image     value // and of every runtime
 
 	keys       []Key
 	borrowed   bool // the files lend their keys to a model that they do not hold

@@ -105,14 +105,6 @@ func TestD7AMisplacedOrMisspeltKeyNamesTheRightOne(t *testing.T) {
 	})
 }
 
-func TestWhatThisReleaseLacksIsNeverIgnored(t *testing.T) {
-	for entry := range unsupported {
-		key, choice, _ := strings.Cut(entry, "=")
-		key = strings.NewReplacer("models.", "models.m.", "runtimes.", "runtimes.r.").Replace(key)
-		refused(t, files{"main.toml": fmt.Sprintf("models.m.model = 'm'\n%s = %q", key, choice)}, ":2: this release does not support "+key)
-	}
-}
-
 func TestABadValueSaysWhatIsWanted(t *testing.T) {
 	eachRefused(t, "", map[string]string{
 		"gateway = 1":                                          "must be a table",

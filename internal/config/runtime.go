@@ -18,7 +18,8 @@ const defaultRuntime = "default"
 // A runtime is a fleet.Runtime with the environment that its models start from.
 type runtime struct {
 	fleet.Runtime
-	env fleet.Env
+	env       fleet.Env
+	container fleet.Container
 
 	isDynamo bool
 	etcd     []string
@@ -40,15 +41,19 @@ func (n *node) runtime(name string, user value) *runtime {
 		return r
 	}
 	i := slices.IndexFunc(n.runtimeTables, func(table value) bool { return table.leaf() == name })
+	var table value
 	if i >= 0 {
-		user = n.runtimeTables[i]
+		table, user = n.runtimeTables[i], n.runtimeTables[i]
 		runtimeKeys.read(r, user)
 		r.settleKind(user)
 	}
+	r.settleImage(table, n.image)
 	if r.Command == nil && !r.isDynamo {
 		r.Command = installed(name)
 	}
-	r.Release = vllm.ReadRelease(r.Command)
+	if r.Container == nil {
+		r.Release = vllm.ReadRelease(r.Command)
+	}
 	switch {
 	case r.Command != nil, r.isDynamo:
 	case name == defaultRuntime:

@@ -49,13 +49,7 @@ func (s scope[T]) read(into *T, table value) {
 func (s scope[T]) walk(table value, prefix string, visit func(key string, v value)) {
 	for _, v := range table.entries() {
 		key := prefix + toml.Key{v.leaf()}.String()
-		setAside := strings.TrimPrefix(s.table+"."+key, ".")
-		setAsideValue := setAside + "=" + strings.ToLower(v.trimmed())
 		switch {
-		case unsupported[setAside] != "":
-			v.errorf("this release does not support %s: %s", v.name(), unsupported[setAside])
-		case unsupported[setAsideValue] != "":
-			v.errorf("this release does not support %s = %q: %s", v.name(), v.trimmed(), unsupported[setAsideValue])
 		case s.readers[key] != nil:
 			visit(key, v)
 		case len(namesUnder(s.pattern()+key+".")) > 0:

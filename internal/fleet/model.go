@@ -58,6 +58,7 @@ type Runtime struct {
 	Command   []string // "serve MODEL FLAGS..." is appended; nil if no engine was found
 	Transport string   // "unix" or "tcp"
 	Release   Release
+	Container *Container // nil unless Command is in an image
 }
 
 // Parallel is how one worker spreads over devices. Each size is at least one,

@@ -19,6 +19,9 @@ func NewFiles(env fleet.Env, dir string) Files { return Files{settings{env, dir}
 // Path resolves a path as the hub's library does.
 func (f Files) Path(path string) string { return f.s.path(path) }
 
+// Home returns the folder of the hub's library, which holds the token and, unless that is set apart, the cache.
+func (f Files) Home() string { return f.s.path(f.s.home()) }
+
 // Cache returns the folder of the hub's cache.
 func (f Files) Cache() string { return f.s.cache() }
 

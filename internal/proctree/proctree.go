@@ -2,6 +2,7 @@
 package proctree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -133,22 +134,38 @@ func AwaitExit(ctx context.Context, pid int) bool {
 	}) == nil
 }
 
+// Marked returns the processes whose environment holds mark, oldest first.
+func Marked(mark string) (tree Tree) {
+	procs, _ := procfs.AllProcs()
+	for _, p := range procs {
+		if !holds(p, mark) {
+			continue
+		}
+		if stat, err := p.Stat(); err == nil {
+			tree = append(tree, stat)
+		}
+	}
+	slices.SortFunc(tree, func(a, b procfs.ProcStat) int { return cmp.Or(cmp.Compare(a.Starttime, b.Starttime), a.PID-b.PID) })
+	return tree
+}
+
+func holds(p procfs.Proc, mark string) bool {
+	env, _ := p.Environ() // another user's is not ours
+	return slices.Contains(env, mark)
+}
+
 // KillMarked kills the processes whose environment holds mark, a NAME=VALUE
 // entry, and returns how many there were.
 func KillMarked(mark string) int {
-	marked := func(p procfs.Proc) bool {
-		env, _ := p.Environ() // another user's is not ours
-		return slices.Contains(env, mark)
-	}
 	procs, _ := procfs.AllProcs()
 	killed := 0
 	for _, p := range procs {
-		if !marked(p) {
+		if !holds(p, mark) {
 			continue
 		}
 		// A handle pins the process, so a second look rules out a number that has been reused.
 		if handle, err := os.FindProcess(p.PID); err == nil {
-			if marked(p) && handle.Kill() == nil {
+			if holds(p, mark) && handle.Kill() == nil {
 				killed++
 			}
 			_ = handle.Release()

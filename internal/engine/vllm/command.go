@@ -111,7 +111,7 @@ func Env(m fleet.Model, site Site, inherited fleet.Env) fleet.Env {
 	env = env.With(m.Env)
 
 	whole := inherited.With(env)
-	if len(m.Runtime.Command) > 0 {
+	if len(m.Runtime.Command) > 0 && m.Runtime.Container == nil {
 		// Kernel compilation looks for ninja, which lies beside the engine.
 		path := whole["PATH"]
 		if path.Text == "" {

@@ -65,13 +65,13 @@ func FlagsIn(m fleet.Model, command fleet.Command) []string {
 // ReadLoading reads the words that follow `vllm serve SOURCE`. It passes over
 // whatever ReadFlags or vLLM would refuse.
 func ReadLoading(source string, words []string, dir string) Loading {
+	l := Loading{Model: Checkpoint{Source: source}}
 	flags, _ := scanFlags(words)
 	if file, _ := flagFileName(flags); file != "" {
 		inFile, _ := flagsInFile(file, dir)
-		flags = append(inFile, flags...)
+		flags, l.Named = append(inFile, flags...), []NamedFile{{"--config", file}}
 	}
 
-	l := Loading{Model: Checkpoint{Source: source}}
 	var whole, draft, method string
 	texts := map[string]*string{
 		"--revision": &l.Model.Revision, "--tokenizer": &l.Tokenizer.Source, "--tokenizer-revision": &l.Tokenizer.Revision,

@@ -2,6 +2,7 @@ package server
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -56,7 +57,7 @@ func newRecorder(dir string, args []string, children []int) (*recorder, error) {
 	if rec.Dir, err = os.Getwd(); err != nil {
 		return nil, err
 	}
-	if rec.OpenFiles, err = inheritedOpenFiles(); err != nil {
+	if rec.OpenFiles, err = inheritedOpenFiles(); err != nil && !errors.Is(err, os.ErrNotExist) { // an image may have no shell to ask
 		return nil, fmt.Errorf("cannot read the open-file limit: %w", err)
 	}
 	stem := filepath.Join(dir, strconv.Itoa(rec.PID))

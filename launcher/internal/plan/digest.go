@@ -35,10 +35,11 @@ func Digest(m fleet.Model) string {
 		Speculative string            `json:"speculative,omitempty"`
 		Split       []int             `json:"split,omitempty"`
 		Dynamo      []any             `json:"dynamo,omitempty"`
+		Container   *fleet.Container  `json:"container,omitempty"`
 	}{
 		m.Name, m.Source, m.Runtime.Command, m.Runtime.Transport,
 		[4]int{m.Parallel.Tensor, m.Parallel.Pipeline, m.Parallel.Data, m.Parallel.Context},
-		m.Devices, m.Memory.Bytes, m.Memory.Fraction, m.Dir, m.Args, env, m.Speculative, split, dynamoSettings(m),
+		m.Devices, m.Memory.Bytes, m.Memory.Fraction, m.Dir, m.Args, env, m.Speculative, split, dynamoSettings(m), m.Runtime.Container,
 	})
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }

@@ -19,7 +19,8 @@ const (
 	keptOutput = 64 << 10 // bytes, from the end of a child's output
 	minSecret  = 6        // a shorter value is left alone, as in a worker's log
 
-	markName = "LAUNCHERD_CHECK"
+	markName   = "LAUNCHERD_CHECK"
+	workerMark = "LAUNCHERD_WORKER"
 )
 
 // A child is a program that a check runs. Nothing that it starts outlives it,
@@ -30,6 +31,7 @@ type child struct {
 	stdin  io.Reader
 	stdout io.Writer // nil to have it in the log
 	watch  io.Writer // gets a copy of the log as it comes; may be nil
+	onHost bool      // even where the runtime is an image
 }
 
 // run returns the end of the child's log, without secrets, and how it ended.
@@ -42,9 +44,17 @@ func (c check) run(ctx context.Context, ch child) ([]byte, fleet.Exit, error) {
 	defer proctree.KillMarked(markName + "=" + c.scratch) // those that left the group
 	defer end()
 
+	if c.image != nil && !ch.onHost {
+		var remove func()
+		ch, remove = c.contain(ch)
+		defer remove()
+	}
 	cmd := exec.CommandContext(ctx, ch.argv[0], ch.argv[1:]...)
 	env := c.env.With(ch.env).With(fleet.Env{"TMPDIR": {Text: c.scratch}, "VLLM_RPC_BASE_PATH": {Text: c.scratch}, markName: {Text: c.scratch}})
-	delete(env, "LAUNCHERD_WORKER") // or the sweep after a worker could take it for a stray
+	delete(env, workerMark) // or the sweep after a worker could take it for a stray
+	if c.image != nil {     // a pull needs far more room
+		delete(env, "TMPDIR")
+	}
 	for name, value := range env {
 		cmd.Env = append(cmd.Env, name+"="+value.Text)
 	}

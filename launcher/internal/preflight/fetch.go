@@ -135,6 +135,9 @@ func (c check) runFetch(ctx context.Context, python string, p part) (last report
 		}
 	}
 	_, _ = io.Copy(io.Discard, reports) // in case a line was too long
+	if c.image != nil && lacksProgram(log) {
+		last = report{Failure: "unable", Detail: "the image has no Python"}
+	}
 	if err == nil && last.Failure == "" && exit != (fleet.Exit{}) {
 		err = errors.New("the download ended early: " + vllm.Diagnose(log, exit).Line)
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"launcherd/internal/engine/container"
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 )
@@ -45,6 +46,9 @@ func (c check) tryFlags(ctx context.Context) error {
 		return fmt.Errorf("cannot run the runtime: %w", err)
 	}
 
+	if why, failed := container.Failure(log); c.image != nil && failed {
+		return fmt.Errorf("%s\n  %s", why.Reason, why.Line)
+	}
 	complaint, parsed := vllm.JudgeTrial(log, exit)
 	switch {
 	case complaint != nil && !strings.Contains(complaint.Line, noModel):

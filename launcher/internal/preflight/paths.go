@@ -27,7 +27,7 @@ func (c check) paths() error {
 	}
 	for _, file := range c.loading.Named {
 		// A chat template may be given as text, which could begin with anything.
-		if path, ok := c.files.Local(file.Value); ok && !strings.ContainsAny(file.Value, "{}\n") {
+		if path, ok := c.files.Local(file.Value); ok && !strings.ContainsAny(file.Value, "{}\n") && (c.image == nil || exists(path)) { // or it is the image's own
 			needs = append(needs, need{"the path given to " + file.Flag, path, reading, "correct it in `args`"})
 		}
 	}
@@ -45,7 +45,7 @@ func (c check) paths() error {
 	var errs []error
 	told := map[string]bool{}
 	for _, n := range needs {
-		if o := n.obstacle(); o != nil && !told[n.path] {
+		if o := n.obstacle(); o != nil && !told[n.path] && (c.image == nil || !c.image.Provides(n.path)) {
 			errs, told[n.path] = append(errs, n.explain(*o, sceneOf(*o))), true
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"launcherd/internal/engine/container"
 	"launcherd/internal/engine/dynamo"
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
@@ -19,6 +20,7 @@ import (
 // A check is one model's preflight.
 type check struct {
 	runtime  fleet.Runtime
+	image    *container.Run
 	serve    func(model string) []string // the words between the runtime's command and the flags
 	flags    []string                    // what follows `serve MODEL`
 	loading  vllm.Loading
@@ -30,14 +32,14 @@ type check struct {
 }
 
 // Run checks the paths and the flags of a worker of m, which would be started with
-// command and with env as its whole environment, and fetches its weights. progress
+// command, in image if that is not nil, and with env as its whole environment, and fetches its weights. progress
 // is given lines for the operator, one at a time and only until Run returns.
-func Run(ctx context.Context, m fleet.Model, command fleet.Command, env fleet.Env, progress func(string)) error {
+func Run(ctx context.Context, m fleet.Model, command fleet.Command, image *container.Run, env fleet.Env, progress func(string)) error {
 	if len(m.Runtime.Command) == 0 {
 		return fmt.Errorf("runtime %q is not installed: run `launcherctl runtime install %[1]s`, or set its command", m.Runtime.Name)
 	}
 	c := check{
-		runtime: m.Runtime, flags: vllm.FlagsIn(m, command), loading: vllm.LoadingIn(m, command),
+		runtime: m.Runtime, image: image, flags: vllm.FlagsIn(m, command), loading: vllm.LoadingIn(m, command),
 		dir: command.Dir, env: env, files: modelinfo.NewFiles(env, command.Dir), progress: progress,
 	}
 	if err := c.paths(); err != nil {
@@ -62,6 +64,11 @@ func Run(ctx context.Context, m fleet.Model, command fleet.Command, env fleet.En
 		return fmt.Errorf("cannot make a scratch folder: %w", err)
 	}
 	defer os.RemoveAll(c.scratch)
+	if image != nil {
+		if err := c.pullImage(ctx); err != nil {
+			return err
+		}
+	}
 	if err := c.tryFlags(ctx); err != nil {
 		return err
 	}

@@ -57,7 +57,7 @@ func (b *bench) python(fetch string) {
 
 func (b *bench) runIn(ctx context.Context, progress func(string)) error {
 	command := vllm.Command(b.m, fleet.Placement{Tensor: 1}, vllm.Site{Address: fleet.Address{Network: "unix", Addr: "engine.sock"}}, b.env)
-	return Run(ctx, b.m, command, b.env.With(command.Env), progress)
+	return Run(ctx, b.m, command, nil, b.env.With(command.Env), progress)
 }
 
 // run returns all that the operator would see, with an error on a line that begins "error: ".

@@ -15,6 +15,9 @@ const maxInterpreters = 4
 // programs returns the runtime's program, the interpreters behind it, and the
 // packages of its virtual environment.
 func (c check) programs() []need {
+	if c.image != nil {
+		return c.imageNeeds()
+	}
 	const reinstall = "correct the runtime's `command`, or run `launcherctl runtime install`"
 	program := c.lookPath(c.runtime.Command[0])
 	needs := []need{{"the runtime's program", program, running, reinstall}}
@@ -39,6 +42,9 @@ func (c check) programs() []need {
 
 // python returns the interpreter that runs the engine, or "" if a wrapper hides it.
 func (c check) python() string {
+	if c.image != nil {
+		return "python3"
+	}
 	for _, n := range c.programs() {
 		if n.use == running && strings.HasPrefix(filepath.Base(n.path), "python") {
 			return n.path

@@ -24,6 +24,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"launcherd/internal/engine/container"
 	"launcherd/internal/fleet"
 	"launcherd/internal/stored"
 )
@@ -49,6 +50,16 @@ type Spec struct {
 	MetricsPort int             `json:"metrics_port"`
 	Slots       int             `json:"slots,omitempty"`
 	Started     time.Time       `json:"started"`
+
+	Container *container.Handle `json:"container,omitempty"` // in which Argv runs
+}
+
+// HostArgv returns the command line that the shim runs.
+func (s Spec) HostArgv() []string {
+	if s.Container != nil {
+		return s.Container.Argv
+	}
+	return s.Argv
 }
 
 // PIDs are an attempt's processes. They mean something only while its lock is held.

@@ -141,6 +141,8 @@ func Wait(r record.Record) (exit fleet.Exit, ok bool) {
 	if err == nil {
 		return exit, true
 	}
+	spec, _ := r.Spec() // if that is lost too, the mark is in a container as well
+	spec.Container.End()
 	for pause := 10 * time.Millisecond; proctree.KillMarked(markOf(r)) > 0; pause = min(2*pause, time.Second) {
 		time.Sleep(pause)
 	}

@@ -65,6 +65,7 @@ func Run(dir string) error {
 
 	status := engine.await(stop)
 	NoteSharedMemory(r, os.Getpid()) // of the ranks, which outlive it
+	spec.Container.End()
 	killTree()
 	select {
 	case <-engine.logged:
@@ -120,7 +121,8 @@ func start(r record.Record, spec record.Spec) (engine, error) {
 		return engine{}, err
 	}
 	defer pipe.Close()
-	cmd := exec.Command(spec.Argv[0], spec.Argv[1:]...)
+	argv := spec.HostArgv()
+	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = spec.Dir, o.Env, pipe, pipe
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {

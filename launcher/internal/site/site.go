@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"launcherd/gpu"
+	"launcherd/internal/engine/container"
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 	"launcherd/launcher/internal/record"
@@ -64,6 +65,8 @@ func NewHost(stateDir string, environ []string, loopback string) Host {
 type Launch struct {
 	vllm.Site
 	fleet.Command
+
+	Image *container.Run // of the Command; nil for one that runs on the host
 }
 
 // Plan returns how an attempt would be started now. It changes nothing, and for
@@ -96,7 +99,7 @@ func (h Host) Plan(m fleet.Model, inv fleet.Inventory, p fleet.Placement, attemp
 	maps.Copy(command.Env, shim.Mark(dir))
 	maps.Copy(command.Env, h.homeFor(m))
 	maps.Copy(command.Env, h.deviceEnv(m, inv, p.Devices))
-	return Launch{s, command}, nil
+	return Launch{s, command, h.image(m, command, s.Scratch, inv, p.Devices)}, nil
 }
 
 // deviceEnv confines a worker to its devices. Wherever it runs, a build for TPUs is kept from the cloud's metadata service.
@@ -148,6 +151,11 @@ func (h Host) freePort(seed int) (port int, err error) {
 func (h Host) Prepare(l Launch) error {
 	if l.Env.Get("HOME") == h.home {
 		if err := os.MkdirAll(h.home, 0o750); err != nil {
+			return err
+		}
+	}
+	if l.Image != nil {
+		if err := l.Image.MakeCaches(); err != nil {
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"launcherd/internal/engine/container"
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 	"launcherd/internal/proctree"
@@ -19,12 +20,16 @@ import (
 const (
 	pollEvery = 100 * time.Millisecond // the log and the socket
 	workEvery = time.Second            // /proc, which costs more
+
+	// pullSilence allows for one large layer, of which nothing is told until it has come.
+	pullSilence = time.Hour
 )
 
 // An Engine is a launched engine to be followed.
 type Engine struct {
 	Record       record.Record
-	Shim         int // the process that it runs below
+	Shim         int               // the process that it runs below
+	Container    *container.Handle // nil unless it runs in one
 	Address      fleet.Address
 	Name         string // that it serves
 	StallTimeout time.Duration
@@ -88,6 +93,14 @@ func (e Engine) Await(ctx context.Context) (record.Ready, error) {
 	return record.Ready{Cards: cards}, context.Cause(ctx)
 }
 
+// Processes returns the engine's own.
+func (e Engine) Processes() proctree.Tree {
+	if e.Container != nil {
+		return e.Container.Processes()
+	}
+	return proctree.Below(e.Shim)
+}
+
 // listening reports whether it is safe to ask the engine's address. A port may
 // belong to another server, or be shared with one, whose answers would pass for the engine's.
 func (e Engine) listening() (bool, error) {
@@ -96,7 +109,7 @@ func (e Engine) listening() (bool, error) {
 	}
 	port := int(netip.MustParseAddrPort(e.Address.Addr).Port())
 	sockets := proctree.Listeners(port)
-	if len(sockets) == 0 || proctree.Below(e.Shim).Owns(sockets) {
+	if len(sockets) == 0 || e.Processes().Owns(sockets) {
 		return len(sockets) > 0, nil
 	}
 	if len(proctree.Listeners(port)) == 0 { // it was the engine's, and the engine has just ended
@@ -108,10 +121,11 @@ func (e Engine) listening() (bool, error) {
 // watchProgress reports each step of the start, and returns if it stalls.
 func (e Engine) watchProgress(ctx context.Context, late *atomic.Pointer[step]) error {
 	var (
-		log    vllm.Startup
-		offset int64
-		shown  string
-		stall  = newStallWatch(time.Now(), e.StallTimeout)
+		log     vllm.Startup
+		offset  int64
+		shown   string
+		pulling bool
+		stall   = newStallWatch(time.Now(), e.StallTimeout)
 	)
 	poll, work := time.Tick(pollEvery), time.Tick(min(workEvery, e.StallTimeout/4))
 	for {
@@ -127,14 +141,20 @@ func (e Engine) watchProgress(ctx context.Context, late *atomic.Pointer[step]) e
 			if s := late.Load(); s != nil {
 				current = s.name
 			}
+			if pulling = e.Container != nil && !log.Begun() && container.Pulling(log.LastLine()); pulling {
+				current = "pulling the image: " + log.LastLine()
+			}
 			if current != shown {
 				shown = current
 				e.OnStep(shown)
 			}
 		case now := <-work:
+			if stall.limit = e.StallTimeout; pulling {
+				stall.limit = max(stall.limit, pullSilence)
+			}
 			if s := late.Load(); s != nil && s.idles {
 				stall = newStallWatch(now, e.StallTimeout)
-			} else if silent := stall.observe(now, log.Progress(), proctree.Below(e.Shim).Work()); silent > 0 {
+			} else if silent := stall.observe(now, log.Progress(), e.Processes().Work()); silent > 0 {
 				return &Failure{fleet.Diagnosis{
 					Reason: fmt.Sprintf("the engine made no progress for %s while %s; if that step is rightly so slow, raise `stall_timeout`",
 						silent.Round(time.Second), shown),
