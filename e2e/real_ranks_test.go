@@ -13,7 +13,7 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-func TestRealVLLMSpansTwoNodes(t *testing.T) {
+func TestLongAModelSpansTwoNodesOnRealVLLM(t *testing.T) {
 	hosts := []string{fmt.Sprint("rank0-", os.Getpid()), fmt.Sprint("rank1-", os.Getpid())}
 	ip := func(format string, args ...any) {
 		if out, err := exec.Command("ip", strings.Fields(fmt.Sprintf(format, args...))...).CombinedOutput(); err != nil {
