@@ -88,7 +88,8 @@ func TestARankThatCannotStartIsExplainedOnTheFirstNode(t *testing.T) {
 	p.first.setenv("ENGINESIM_FAULTS=hang") // as vLLM waits for its ranks
 	o := p.first.run(slices.Concat([]string{"run"}, p.flags, []string{"--", "true"})...)
 	equal(t, "the first node's status", o.code, 1)
-	contains(t, o.stderr, "rank 1: ", "out of memory", "Its whole log is in "+p.second.dir)
+	contains(t, o.stderr, "rank 1: ", "out of memory")
 	equal(t, "the second node's status", p.follower.status(), 1)
+	contains(t, p.follower.stderr.String(), "log is in "+p.second.dir)
 	p.awaitNothingLeft()
 }

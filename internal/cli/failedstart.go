@@ -16,13 +16,18 @@ const failedLogsKept = 100
 
 // explain tells of a failed start to someone who will have no daemon left to ask.
 func (p *private) explain(failed startError) error {
-	return errors.New(describeFailure(failed.worker) + p.keepLog(failed.worker.ID, failed.attempt()))
+	return errors.New(describeFailure(failed.worker) + keepLog(p.logPath(idOf(failed.worker.ID), failed.attempt()), "Its whole log"))
 }
 
-// keepLog copies an attempt's log out of the job's folder, and returns a line to add that says where.
-func (p *private) keepLog(worker string, attempt int) string {
-	log, err := p.client.Log(context.Background(), fleet.LogQuery{Worker: idOf(worker), Attempt: attempt, Lines: 1})
-	if err != nil {
+// logPath returns that of an attempt, or "" if the launcher cannot tell.
+func (p *private) logPath(worker fleet.WorkerID, attempt int) string {
+	log, _ := p.client.Log(context.Background(), fleet.LogQuery{Worker: worker, Attempt: attempt, Lines: 1})
+	return log.Path
+}
+
+// keepLog copies a log out of the job's folder, and returns a line to add that says where.
+func keepLog(path, subject string) string {
+	if path == "" {
 		return ""
 	}
 	// The user's own folder can be read from the login node too.
@@ -34,11 +39,11 @@ func (p *private) keepLog(worker string, attempt int) string {
 			os.Remove(filepath.Join(store, old.Name()))
 		}
 	}
-	kept, err := copyLog(log.Path, store)
+	kept, err := copyLog(path, store)
 	if err != nil {
-		return "\nIts log could not be kept: " + err.Error()
+		return "\n" + subject + " could not be kept: " + err.Error()
 	}
-	return "\nIts whole log is in " + kept
+	return "\n" + subject + " is in " + kept
 }
 
 func copyLog(path, store string) (string, error) {

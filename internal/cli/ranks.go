@@ -14,6 +14,7 @@ import (
 
 	"launcherd/internal/config"
 	"launcherd/internal/events"
+	"launcherd/internal/fleet"
 	"launcherd/internal/node"
 	"launcherd/internal/ranks"
 )
@@ -42,6 +43,7 @@ func (a *app) runRank(ctx context.Context, place ranks.Place, adhoc config.Adhoc
 	if err != nil {
 		return failure(group.End(fmt.Errorf("rank %d: %w", group.Rank.Index, err)))
 	}
+	log := j.logPath(fleet.WorkerID{Model: j.model}, 1)
 	go j.endOnFailure(group)
 	context.AfterFunc(group.Life(), j.abandon)
 
@@ -53,7 +55,10 @@ func (a *app) runRank(ctx context.Context, place ranks.Place, adhoc config.Adhoc
 	} else {
 		err = work(j)
 	}
-	err = cmp.Or(failure(group.End(reason)), err)
+	if failed := failure(group.End(reason)); failed != nil {
+		<-j.exited // the cause may be in any rank's log, and even in its last words
+		err = fmt.Errorf("%w%s", failed, keepLog(log, fmt.Sprintf("Rank %d's log", group.Rank.Index)))
+	}
 	_ = j.stop() // why it has ended is known
 	return err
 }
@@ -106,7 +111,7 @@ func (j *job) endOnFailure(group *ranks.Group) {
 	_ = feed.follow(group.Life(), func(entries []events.Entry) { // the launcher's own end is seen elsewhere
 		for _, e := range entries {
 			if e.Kind == "crashed" || e.Kind == "hung" || e.Kind == "failed" {
-				_ = group.End(fmt.Errorf("rank %d: %s%s", group.Rank.Index, tellEvent(e), j.keepLog(e.Worker, e.Attempt)))
+				_ = group.End(fmt.Errorf("rank %d: %s", group.Rank.Index, tellEvent(e)))
 			}
 		}
 	})
