@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,14 @@ import (
 )
 
 func TestLongAModelSpansTwoNodesOnRealVLLM(t *testing.T) {
+	// Two divides this model's heads. With layers split instead, vLLM's eager mode for the CPU fails an assertion of its own.
+	const flags = "-tp 2 --dtype float32 --max-model-len 256 --enforce-eager"
+	model := t.TempDir()
+	hf := filepath.Join(filepath.Dir(required(t, "LAUNCHERD_TEST_VLLM")), "hf")
+	fetched := execute(t, exec.Command(hf, "download", "distilbert/distilgpt2", "--local-dir", model,
+		"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"))
+	equal(t, "the status of the download, which said "+fetched.all(), fetched.code, 0)
+
 	hosts := []string{fmt.Sprint("rank0-", os.Getpid()), fmt.Sprint("rank1-", os.Getpid())}
 	ip := func(format string, args ...any) {
 		if out, err := exec.Command("ip", strings.Fields(fmt.Sprintf(format, args...))...).CombinedOutput(); err != nil {
@@ -33,9 +42,9 @@ func TestLongAModelSpansTwoNodesOnRealVLLM(t *testing.T) {
 		ip("-n %s link set eth0 up", host)
 		ip("-n %s link set lo up", host)
 		n := realNode(t, "")
-		n.setenv("HF_HUB_OFFLINE=1", "no_proxy=*") // the other real tests have fetched the model
-		run := n.command("run", smol, "--args", smolFlags, "--nnodes", "2", "--node-rank", fmt.Sprint(rank), "--master-addr", "192.0.2.1", "--", "sh", "-c",
-			`curl -sSf "$OPENAI_BASE_URL/completions" -H "Authorization: Bearer $OPENAI_API_KEY" --json '{"prompt": "The capital of France is", "temperature": 0, "max_tokens": 4}'`)
+		n.setenv("HF_HUB_OFFLINE=1", "no_proxy=*")
+		run := n.command("run", model, "--args", flags, "--nnodes", "2", "--node-rank", fmt.Sprint(rank), "--master-addr", "192.0.2.1", "--", "sh", "-c",
+			`curl -sSf "$OPENAI_BASE_URL/completions" -H "Authorization: Bearer $OPENAI_API_KEY" --json '{"prompt": "one, two, three, four,", "temperature": 0, "max_tokens": 4}'`)
 		j := &runningJob{Cmd: exec.CommandContext(t.Context(), "ip", slices.Concat([]string{"netns", "exec", host}, run.Args)...)}
 		if j.Env, j.Stderr = run.Env, &j.stderr; rank == 0 {
 			j.Stdout = &answer
@@ -48,5 +57,5 @@ func TestLongAModelSpansTwoNodesOnRealVLLM(t *testing.T) {
 			t.Errorf("rank %d failed:\n%s", rank, &j.stderr)
 		}
 	}
-	contains(t, gjson.Get(answer.String(), "choices.0.text").Str, "Paris")
+	contains(t, gjson.Get(answer.String(), "choices.0.text").Str, "five")
 }
