@@ -111,10 +111,10 @@ func (l *Launcher) follow(ctx context.Context, w *worker, m fleet.Model, engine 
 
 func diagnose(r record.Record, exit fleet.Exit) fleet.Diagnosis {
 	log, _, _ := r.Tail(vllm.DiagnosedTail) // without a log there is still the exit
-	if spec, _ := r.Spec(); spec.Role != "" {
+	switch spec, _ := r.Spec(); {
+	case spec.Role != "":
 		return dynamo.Diagnose(spec.Role, log, exit)
-	}
-	if engine.Container != nil {
+	case spec.Container != nil:
 		return container.Diagnose(log, exit)
 	}
 	return vllm.Diagnose(log, exit)
