@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -257,4 +258,22 @@ func TestDynamoMockerWithPrefillAndDecodeApart(t *testing.T) {
 	before := d.worker("m:prefill/0").Attempt
 	underLoad(t, func() { d.ctl("restart", "m:prefill/0") }, d)
 	equal(t, "the attempt", d.worker("m:prefill/0").Attempt, before+1)
+
+	// Both roles unload when idle, and one request loads both.
+	d.set(settings + "prefill.replicas = 1\nload = 'on-demand'\nidle_timeout = '2s'")
+	d.ctl("apply")
+	d.await("only the frontend is left", func() bool { m := d.model("m"); return m.State == "unloaded" && len(m.Workers) == 1 })
+	answered(t, d.complete("m", "Hi"), http.StatusOK)
+}
+
+func TestDynamoMockerServesAJob(t *testing.T) {
+	t.Parallel()
+	d := mocked(t, "", "")
+	run := d.command("run", "m", "--", "sh", "-c", `curl -sSf "$OPENAI_BASE_URL/completions" -H "Authorization: Bearer $OPENAI_API_KEY" --json '{"prompt":"Hi","max_tokens":3}'`)
+	argv := d.net.enter(run.Args...)
+	job := exec.Command(argv[0], argv[1:]...)
+	job.Env = run.Env
+	o := execute(t, job)
+	contains(t, o.stderr, "other users of this node can reach")
+	equal(t, "tokens", gjson.Get(o.stdout, "usage.completion_tokens").Int(), 3)
 }
