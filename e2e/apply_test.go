@@ -98,9 +98,10 @@ func TestARollingChangeLosesNoStream(t *testing.T) {
 			entries, err := n.client().Events(t.Context(), 0)
 			must(t, err)
 			for _, e := range entries {
-				if e.Kind == "ready" {
+				switch e.Kind {
+				case "ready":
 					ready++
-				} else if e.Kind == "draining" {
+				case "draining":
 					ready--
 					fewest = min(fewest, ready)
 				}
@@ -163,12 +164,12 @@ func TestD7WhatCanBeSeenToFailIsRefusedBeforeAnythingDrains(t *testing.T) {
 		code int
 		why  string
 	}{
-		modelWith("m", "replcas = 2", "max_body = '1MiB'"):   {2, "test.toml:3: "},
-		modelWith("m", "args = '--no-such-flag'"):            {1, "--no-such-flag"},
-		modelWith("m", "replicas = 3"):                       {1, "cannot place"},
-		modelWith("m", "tensor_parallel = 2"):                {1, "m serves now, and would have no worker"},
-		"metrics.host = '127.0.0.2'\n" + modelWith("m"):      {1, "launcherctl reload"},
-		"gateway.tls_cert = 'no'\ngateway.tls_key = 'no'\n ": {2, "tls_cert"},
+		modelWith("m", "replcas = 2", "max_body = '1MiB'"): {2, "test.toml:3: "},
+		modelWith("m", "args = '--no-such-flag'"):          {1, "--no-such-flag"},
+		modelWith("m", "replicas = 3"):                     {1, "cannot place"},
+		modelWith("m", "tensor_parallel = 2"):              {1, "m serves now, and would have no worker"},
+		"metrics.host = '127.0.0.2'\n" + modelWith("m"):    {1, "launcherctl reload"},
+		"gateway.tls_cert = 'no'\ngateway.tls_key = 'no'":  {2, "tls_cert"},
 	} {
 		n.configure(settings)
 		o := n.run("apply")
