@@ -12,23 +12,34 @@ import (
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
-// A pair is two nodes of four GPUs, of which the second is already waiting for the first.
+// A pair is two nodes with four GPUs to use, of which the second is already waiting for the first.
 type pair struct {
 	first, second *node
 	flags         []string // of the first
 	follower      *runningJob
 }
 
-func newPair(t *testing.T, secondsFaults string) pair {
+// reservePort returns a port that a server can bind, but that the kernel gives
+// to nobody who asks for any free one, since it still has a connection.
+func reservePort(t *testing.T) int {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	must(t, l.Close())
-	port := strconv.Itoa(l.Addr().(*net.TCPAddr).Port - 2) // the simulator uses neither of the first two
+	defer l.Close()
+	client, err := net.Dial("tcp", l.Addr().String())
+	must(t, err)
+	server, err := l.Accept()
+	must(t, err)
+	t.Cleanup(func() { client.Close(); server.Close() })
+	return l.Addr().(*net.TCPAddr).Port
+}
+
+func newPair(t *testing.T, secondsFaults string) pair {
+	port := strconv.Itoa(reservePort(t) - 2) // the simulator uses neither of the first two
 	flags := []string{"org/big", "--nnodes", "2", "--master-addr", "127.0.0.1", "--master-port", port, "--node-rank"}
 	p := pair{first: jobNode(t, ""), second: jobNode(t, ""), flags: slices.Concat(flags, []string{"0"})}
 	p.first.fakeGPUs(nvmltest.Node{GPUs: 4})
-	p.second.fakeGPUs(nvmltest.Node{GPUs: 4})
-	p.second.setenv("ENGINESIM_FAULTS=" + secondsFaults)
+	p.second.fakeGPUs(nvmltest.Node{GPUs: 8})
+	p.second.setenv("CUDA_VISIBLE_DEVICES=4,5,6,7", "ENGINESIM_FAULTS=" + secondsFaults)
 	p.follower = &runningJob{Cmd: p.second.command(slices.Concat([]string{"run"}, flags, []string{"1", "--", "false"})...)}
 	p.follower.Stderr = &p.follower.stderr
 	must(t, p.follower.Start())

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -75,7 +76,7 @@ func (a *app) join(ctx context.Context, place ranks.Place, adhoc config.Adhoc) (
 	if err != nil {
 		return nil, usageError{err}
 	}
-	adhoc.Base, adhoc.Key = a.configPath, "the job's own"
+	adhoc.Base, adhoc.Key, adhoc.Granted = a.configPath, "the job's own", os.Getenv("SLURM_JOB_ID") != ""
 	c, err := adhoc.Load()
 	if err != nil {
 		return nil, err
@@ -102,7 +103,18 @@ func countDevices(ctx context.Context, c *config.Config) (int, error) {
 		return 0, err
 	}
 	inventory, err := read(ctx)
-	return len(inventory.Devices), err
+	return usableDevices(inventory, c.Models[0].Devices), err
+}
+
+// usableDevices counts as vLLM does, for which a chip may be two. It leaves out those that the model's
+// list does, and those with a hold, which is how the ones outside CUDA_VISIBLE_DEVICES are listed.
+func usableDevices(inventory fleet.Inventory, listed []int) (count int) {
+	for _, d := range inventory.Devices {
+		if d.Hold.Reason == "" && (len(listed) == 0 || slices.Contains(listed, d.Index)) {
+			count += max(d.Ranks, 1)
+		}
+	}
+	return count
 }
 
 // endOnFailure ends the group when this node's engine fails, since no rank can be restarted alone.
