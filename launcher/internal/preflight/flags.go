@@ -46,10 +46,11 @@ func (c check) tryFlags(ctx context.Context) error {
 		return fmt.Errorf("cannot run the runtime: %w", err)
 	}
 
-	if why, failed := container.Failure(log); c.image != nil && failed {
+	complaint, parsed := vllm.JudgeTrial(log, exit)
+	// Some of a container engine's failures are only warnings where it can go on, as Podman does without subordinate ids.
+	if why, failed := container.Failure(log); c.image != nil && failed && !parsed {
 		return fmt.Errorf("%s\n  %s", why.Reason, why.Line)
 	}
-	complaint, parsed := vllm.JudgeTrial(log, exit)
 	switch {
 	case complaint != nil && !strings.Contains(complaint.Line, noModel):
 		return fmt.Errorf("%s\n  %s", complaint.Reason, complaint.Line)
