@@ -5,7 +5,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 
 	"launcherd/internal/fleet"
@@ -14,7 +13,7 @@ import (
 var imageName = regexp.MustCompile(`^([a-z-]+://)?\w[\w.:/@+-]*$`)
 
 // ownContainerFlags would take a container out of launcherd's hands.
-var ownContainerFlags = []string{"--name", "-d", "--detach", "--restart", "--gpus", "-t", "--tty", "-it", "-ti"}
+var ownContainerFlags = regexp.MustCompile(`^(--(name|detach|restart|gpus|tty)|-i*[dt][dit]*)$`)
 
 // image reads a reference, or a path: that of a .sif file, or of an image unpacked in a folder.
 func (v value) image() string {
@@ -43,9 +42,12 @@ func (v value) containerArgs() []string {
 		variable, text, _ := strings.Cut(rest, "=")
 		set := fleet.Env{}
 		switch set.Set(variable, text); {
-		case slices.Contains(ownContainerFlags, name):
+		case ownContainerFlags.MatchString(name), name == "--device" && strings.HasPrefix(rest, "nvidia.com/gpu"):
 			v.errorf("%s has %s, and launcherd names the container, gives it its GPUs and follows it: remove that", v.name(), name)
-		case (name == "-e" || name == "--env") && text != "" && set[variable].Secret:
+		case name != "-e" && name != "--env":
+		case reservedEnv[variable] != "":
+			v.errorf("%s cannot set %s: %s", v.name(), variable, reservedEnv[variable])
+		case text != "" && set[variable].Secret:
 			v.errorf("%s would show %s to every user of the node: move it to env or env_file", v.name(), variable)
 		}
 	}

@@ -21,13 +21,16 @@ func TestAnImageChoosesItsEngine(t *testing.T) {
 
 func TestWhatAnImageCannotGoWithIsRefused(t *testing.T) {
 	eachRefused(t, "[runtimes.r]\n", map[string]string{
-		"image = 'a'\ncommand = 'sh'":                       "remove command",
-		"image = 'a.sif'\ncontainer = 'docker'":             "only Apptainer",
-		"image = '--privileged a'":                          "with no flags",
-		"mounts = ['/a']":                                   "set image",
-		"image = 'a'\nmounts = ['/a:b']":                    "an absolute one",
-		"image = 'a'\ncontainer_args = '--gpus all'":        "remove that",
-		"image = 'a'\ncontainer_args = '-e HF_TOKEN=hf_ab'": "move it to env",
+		"image = 'a'\ncommand = 'sh'":                                  "remove command",
+		"image = 'a.sif'\ncontainer = 'docker'":                        "only Apptainer",
+		"image = '--privileged a'":                                     "with no flags",
+		"mounts = ['/a']":                                              "set image",
+		"image = 'a'\nmounts = ['/a:b']":                               "an absolute one",
+		"image = 'a'\ncontainer_args = '--gpus all'":                   "remove that",
+		"image = 'a'\ncontainer_args = '-itd'":                         "remove that",
+		"image = 'a'\ncontainer_args = '--device nvidia.com/gpu=all'":  "remove that",
+		"image = 'a'\ncontainer_args = '--env=CUDA_VISIBLE_DEVICES=0'": "the model's devices key",
+		"image = 'a'\ncontainer_args = '-e HF_TOKEN=hf_ab'":            "move it to env",
 	})
 }
 

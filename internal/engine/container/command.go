@@ -48,7 +48,7 @@ func (r Run) oci() fleet.Command {
 	}
 	flags = slices.Concat(flags, r.userFlags(), r.deviceFlags(), r.mountFlags())
 
-	if r.Kind == fleet.GPU && len(r.Devices) > 0 {
+	if r.Kind == fleet.GPU && len(r.Devices) > 0 && !r.privileged() {
 		r.Env["CUDA_VISIBLE_DEVICES"] = fleet.Value{Text: renumber(r.Devices)}
 	}
 	// A variable is passed by its name alone, which keeps its value off the command line.
@@ -70,6 +70,11 @@ func (r Run) has(flags ...string) bool {
 		name, _, _ := strings.Cut(word, "=")
 		return slices.Contains(flags, name)
 	})
+}
+
+// privileged reports whether the container sees every GPU, and so counts them as the host does.
+func (r Run) privileged() bool {
+	return slices.Contains(r.Args, "--privileged") || slices.Contains(r.Args, "--privileged=true")
 }
 
 func (r Run) userFlags() []string {

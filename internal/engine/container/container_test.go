@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 )
 
@@ -60,6 +61,34 @@ func TestEachEngineGetsItsDevicesUserAndVariables(t *testing.T) {
 			t.Errorf("%s: the record has %v", engine, kept)
 		}
 	}
+}
+
+func TestAPrivilegedContainerCountsGPUsAsTheHostDoes(t *testing.T) {
+	command := run(fleet.Container{Engine: fleet.Docker, Args: []string{"--privileged"}}, "org/m", "/").Command()
+	if got := command.Env.Get("CUDA_VISIBLE_DEVICES"); got != "6,2,3" {
+		t.Errorf("the GPUs are %s", got)
+	}
+}
+
+func TestADefaultThatTheHostSetsTooReachesTheContainer(t *testing.T) {
+	m := fleet.Model{Source: "org/m", Runtime: fleet.Runtime{Command: []string{"vllm"}, Container: &fleet.Container{Engine: fleet.Podman}}}
+	defaults := vllm.Env(m, vllm.Site{}, nil)
+	r := Around(m, vllm.Command(m, fleet.Placement{}, vllm.Site{}, defaults), "/tmp/launcherd-1", defaults)
+	for name := range defaults {
+		if _, ok := r.Env[name]; !ok {
+			t.Errorf("%s is lost", name)
+		}
+	}
+}
+
+func TestAHubCacheBehindALinkIsMounted(t *testing.T) {
+	m := fleet.Model{Source: "org/m", Runtime: fleet.Runtime{Command: []string{"vllm"}, Container: &fleet.Container{Engine: fleet.Podman}}}
+	home := t.TempDir()
+	if err := os.Symlink("/scratch/hub", filepath.Join(home, "hub")); err != nil {
+		t.Fatal(err)
+	}
+	r := Around(m, fleet.Command{Argv: []string{"vllm", "serve", m.Source}}, "/tmp/launcherd-1", fleet.Env{"HF_HOME": {Text: home}})
+	has(t, r.Command(), "destination="+home+" ", "source=/scratch/hub,destination=/scratch/hub ")
 }
 
 func TestATPUsChipsArePassedAsFiles(t *testing.T) {

@@ -40,7 +40,7 @@ type Run struct {
 
 var (
 	// inheritable matches those of the daemon's variables that mean the same in an image.
-	inheritable = regexp.MustCompile(`^(HF|HUGGING_?FACE|VLLM|NCCL|GLOO|TPU|JAX|OMP|TRITON|TORCH|PYTORCH|TORCHINDUCTOR)_|^CUDA_CACHE_|(?i:_proxy)$`)
+	inheritable = regexp.MustCompile(`^(HF|HUGGING_?FACE|VLLM|NCCL|GLOO|TPU|JAX|OMP|TRITON|TORCH|PYTORCH|TORCHINDUCTOR)_|^CUDA_CACHE_|^(PYTHONUNBUFFERED|SPT_NOENV)$|(?i:_proxy)$`)
 
 	cacheVariables = []string{
 		"HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME",
@@ -79,6 +79,14 @@ func (r *Run) addCaches(files modelinfo.Files, host fleet.Env) {
 			value.Text = files.Path(value.Text)
 			r.Env[name], r.Caches = value, append(r.Caches, value.Text)
 		}
+	}
+	// A hub's cache that has been moved to a larger disk leaves a link, which would lead nowhere in the container.
+	hub := filepath.Join(files.Home(), "hub")
+	if target, err := os.Readlink(hub); err == nil {
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(files.Home(), target)
+		}
+		r.Caches = append(r.Caches, filepath.Clean(target))
 	}
 }
 
