@@ -39,7 +39,7 @@ func newPair(t *testing.T, secondsFaults string) pair {
 	p := pair{first: jobNode(t, ""), second: jobNode(t, ""), flags: slices.Concat(flags, []string{"0"})}
 	p.first.fakeGPUs(nvmltest.Node{GPUs: 4})
 	p.second.fakeGPUs(nvmltest.Node{GPUs: 8})
-	p.second.setenv("CUDA_VISIBLE_DEVICES=4,5,6,7", "ENGINESIM_FAULTS=" + secondsFaults)
+	p.second.setenv("CUDA_VISIBLE_DEVICES=4,5,6,7", "ENGINESIM_FAULTS="+secondsFaults)
 	p.follower = &runningJob{Cmd: p.second.command(slices.Concat([]string{"run"}, flags, []string{"1", "--", "false"})...)}
 	p.follower.Stderr = &p.follower.stderr
 	must(t, p.follower.Start())
