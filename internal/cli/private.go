@@ -108,6 +108,9 @@ func (p *private) load(adhoc config.Adhoc, progress *progress) (err error) {
 		if slices.ContainsFunc(p.config.Models, func(m fleet.Model) bool { return m.Runtime.Transport == "tcp" }) {
 			progress.Println(`warning: with Dynamo or transport = "tcp", other users of this node can reach the engines without the key`)
 		}
+		if slices.ContainsFunc(p.config.Models, func(m fleet.Model) bool { return m.Dynamo != nil && len(m.Dynamo.Etcd) > 0 }) {
+			progress.Println("warning: the runtime names an etcd, so this job shares its requests and its workers with every node that serves the model there")
+		}
 		progress.Set("copying the compile cache")
 		p.cache = compilecache.New(filepath.Join(p.dir.Path, "cache"), paths.UserCache(), p.config.Models)
 		if err := p.cache.Restore(); err != nil {
