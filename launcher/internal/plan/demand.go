@@ -14,13 +14,21 @@ type Use struct {
 	Busy     bool      // it has requests, open or waiting
 	LastUsed time.Time // when one last ended, or when it was loaded
 	Asked    time.Time // since when it has been wanted while not loaded
+	awaited  time.Time // when a request was last seen to wait for it
 	summoned bool      // by the operator, so that it stays wanted with no request
 }
+
+// retryGap is how long a model keeps its place in line with no request. A client
+// that times out and tries again would otherwise lose it each time, and never be served.
+const retryGap = 5 * time.Second
 
 // Observe takes admission's word on the model.
 func (u *Use) Observe(usage fleet.Usage, now time.Time) {
 	u.Busy, u.LastUsed = usage.InFlight+usage.Queued > 0, latest(u.LastUsed, usage.LastUsed)
-	if u.Loaded || usage.Queued == 0 && !u.summoned {
+	if usage.Queued > 0 {
+		u.awaited = now
+	}
+	if u.Loaded || !u.summoned && now.Sub(u.awaited) >= retryGap {
 		u.Asked, u.summoned = time.Time{}, false
 	} else if u.Asked.IsZero() {
 		u.Asked = now
@@ -77,6 +85,9 @@ func (p *planner) loadAsked() {
 	for _, m := range asked {
 		if len(p.Actions) > 0 {
 			return
+		}
+		if lapse := m.awaited.Add(retryGap); !m.Busy && lapse.After(p.now) {
+			p.wake(lapse)
 		}
 		wanted, first := p.wanted.loaded(m.Name, true), Key{ID: fleet.WorkerID{Model: m.Name}}
 		result := wanted.Place(p.Hardware.Inventory, p.kept())

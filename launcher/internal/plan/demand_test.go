@@ -50,6 +50,21 @@ func TestTheLeastRecentlyUsedModelMakesRoom(t *testing.T) {
 	w.expect(t, "forget b/0", "load c", "start c/0")
 }
 
+func TestAModelKeepsItsPlaceInLineWhileItsClientTriesAgain(t *testing.T) {
+	for gap, next := range map[time.Duration][]string{time.Second: {"forget a/0", "load b", "start b/0"}, retryGap: {"load a", "start a/0"}} {
+		w := newWorld(1, onDemand("a", 1), onDemand("b", 1))
+		w.request("a")
+		w.pass(time.Minute)
+		w.use("b", fleet.Usage{Queued: 1})
+		w.expect(t, "unload a", "drain a/0", "stop a/0")
+		w.Now = w.Now.Add(gap)
+		w.use("a", fleet.Usage{Queued: 1})
+		w.use("b", fleet.Usage{})
+		w.exit(w.worker("a", 0))
+		w.expect(t, next...)
+	}
+}
+
 func TestAModelThatAlwaysRunsIsNotEvicted(t *testing.T) {
 	w := newWorld(1, model("always", 1, 1), onDemand("m", 1))
 	w.Run()
