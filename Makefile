@@ -38,7 +38,7 @@ CROSS      := $(filter-out $(HOST_ARCH),$(ARCH))
 PACKAGING  := VERSION=$(VERSION) CC='$(if $(CROSS),$(MACHINE)-linux-gnu-gcc,$(CC))'
 SYSROOT    := $(OLD_GLIBC)/$(MACHINE)-conda-linux-gnu/sysroot
 
-.PHONY: build install uninstall deb dist compiler run demo test test-race lint test-real test-real-vllm test-real-dynamo test-real-containers test-real-host test-deb test-dist test-long bench bench-real runtime box clean
+.PHONY: build install uninstall deb dist compiler run demo test test-race lint test-real test-real-vllm test-real-dynamo test-real-containers test-real-host test-deb test-dist test-long chaos bench bench-real runtime box clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -122,6 +122,10 @@ test-long: runtime $(DYNAMO)/vllm/ready
 		go test -vet off -tags real,long -count 1 -timeout 1h -v -run '^TestLong' ./e2e
 	go test -race -count 10 -parallel 8 -timeout 2h ./e2e
 	scripts/fuzz.sh
+
+# SEED draws the faults. Filling the disk needs root, and is otherwise left out.
+chaos:
+	go test -vet off -count 1 -timeout 3h -v -run '^TestChaos$$' ./e2e -chaos.seed $(or $(SEED),1) -chaos.faults $(or $(FAULTS),1000)
 
 # These two rewrite the figures of docs/performance.md. With BENCH, as in
 # BENCH='gateways --scenarios small', the first runs only that and only prints.

@@ -34,7 +34,7 @@ func build() (err error) {
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
-	if out, err := exec.Command("go", append(args, "../cmd/...")...).CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", append(args, "../cmd/...", "../plugins/examples/sticky")...).CombinedOutput(); err != nil {
 		return fmt.Errorf("cannot build the programs: %w\n%s", err, out)
 	}
 	return os.Chmod(bin, 0o755) // one test runs launcherctl as another user
