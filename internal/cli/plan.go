@@ -84,7 +84,7 @@ func printPlan(w io.Writer, p fleet.Preview) {
 	changes := map[string]string{"start": "would start", "keep": "is running", "replace": "would be replaced", "on-demand": "would start at the first request"}
 	for _, worker := range p.Workers {
 		where := "the CPU"
-		if p.Kind != fleet.CPU {
+		if len(worker.Devices) > 0 {
 			where = fmt.Sprintf("%s %s: %s", p.Kind.Noun(), fleet.JoinIndexes(worker.Devices), worker.Why)
 		}
 		fmt.Fprintf(w, "%s %s on %s\n", worker.ID, changes[worker.Change], where)
@@ -107,7 +107,10 @@ func printPlan(w io.Writer, p fleet.Preview) {
 		fmt.Fprintln(w, "warning:", strings.TrimPrefix(warning.Model+": "+warning.Message, ": "))
 	}
 	for _, worker := range p.Workers {
-		fmt.Fprintf(w, "\n# %s\ncd %s\n", worker.ID, shellWord(worker.Dir))
+		fmt.Fprintf(w, "\n# %s\n", worker.ID)
+		if worker.Dir != "" {
+			fmt.Fprintln(w, "cd", shellWord(worker.Dir))
+		}
 		for _, name := range slices.Sorted(maps.Keys(worker.Env)) {
 			fmt.Fprintf(w, "%s=%s \\\n", name, shellWord(worker.Env[name].String()))
 		}
