@@ -280,6 +280,7 @@ func TestRunSaysWhatIsWrongAndRunsNothing(t *testing.T) {
 	try(2, "then --", "org/m", "echo")
 	try(2, "--args", "org/m", "--", "--max-num-seqs", "4")
 	try(2, "no model is named", "--", "echo")
+	try(2, "with --nnodes", "org/m", "--node-rank", "1", "--", "echo")
 	try(2, "not an endpoint file", "org/m", "--endpoint-file", n.path("results.jsonl"), "--", "echo")
 	try(2, "cannot write in", "org/m", "--endpoint-file", n.path("no/such"), "--", "echo")
 	try(127, "no-such-command", "org/m", "--", "no-such-command")

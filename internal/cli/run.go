@@ -46,6 +46,9 @@ func (a *app) runCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if place.Nodes == 1 && place.Rank > 0 {
+			return usagef("--node-rank is %d, so give the number of nodes with --nnodes", place.Rank)
+		}
 		if strings.HasPrefix(listen, "unix:") {
 			return usagef("--listen takes HOST:PORT, since OPENAI_BASE_URL cannot name a Unix socket")
 		} else if listen != "" {

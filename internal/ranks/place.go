@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -63,6 +64,7 @@ func (p Place) inStep(getenv func(string) string) (Place, error) {
 }
 
 func (p Place) check(inJob bool) error {
+	host, port, _ := net.SplitHostPort(p.Master)
 	switch {
 	case p.Nodes < 2 || p.Nodes > MaxNodes:
 		return fmt.Errorf("--nnodes is %d, and must be from 1 to %d", p.Nodes, MaxNodes)
@@ -70,6 +72,8 @@ func (p Place) check(inJob bool) error {
 		return errors.New("--nnodes needs this command on every node: start it with `srun --ntasks-per-node=1`")
 	case p.Rank < 0 || p.Master == "":
 		return errors.New("outside Slurm, --nnodes needs --node-rank and --master-addr, the address of rank 0")
+	case port != "":
+		return fmt.Errorf("--master-addr takes no port: write --master-addr %s --master-port %s", host, port)
 	case p.Rank >= p.Nodes:
 		return fmt.Errorf("--node-rank is %d, and %d nodes have ranks 0 to %d", p.Rank, p.Nodes, p.Nodes-1)
 	case p.Port < 1 || p.Port+portsEach-1 > 65535:

@@ -30,6 +30,8 @@ func TestAPlaceComesFromFlagsOrFromTheStep(t *testing.T) {
 		{given: Place{3, -1, "", 0}, env: step + "2", refusal: "srun --nodes=3"},
 		{given: Place{2, -1, "", 0}, env: "SLURM_JOB_ID=10", refusal: "start it with `srun"},
 		{given: Place{2, 0, "", 0}, refusal: "needs --node-rank and --master-addr"},
+		{given: Place{2, 1, "fd00::1", 0}, want: Place{2, 1, "fd00::1", 29501}},
+		{given: Place{2, 1, "a:7000", 0}, refusal: "--master-addr a --master-port 7000"},
 		{given: Place{2, 2, "a", 0}, refusal: "ranks 0 to 1"},
 		{given: Place{0, 0, "a", 0}, refusal: "from 1 to 1024"},
 		{given: Place{2, 0, "a", 65534}, refusal: "from 1 to 65533"},
