@@ -101,7 +101,7 @@ func installed(name string) []string {
 }
 
 func (v value) engineCommand() []string {
-	words := v.command("correct it, or run `launcherctl runtime install` and remove it")
+	words := v.command("correct it, or for plain vLLM run `launcherctl runtime install` and remove it")
 	if len(words) > 0 && words[len(words)-1] == "serve" {
 		v.errorf(`%s ends in "serve", which launcherd adds: remove it`, v.name())
 	}

@@ -75,7 +75,7 @@ func (l *lines) next() (string, error) {
 	case len(l.buffer) == 0:
 		return "", io.EOF
 	case !utf8.Valid(l.buffer) || bytes.IndexByte(l.buffer, 0) >= 0:
-		return "", l.Errorf("this line has bytes that are not text; save the file as UTF-8 text")
+		return "", l.Errorf("this line has bytes that are not text; save the file as UTF-8 text, which a spreadsheet calls CSV UTF-8")
 	}
 	return string(l.buffer), nil
 }
