@@ -164,8 +164,8 @@ func (p *private) awaitReady(progress *progress) (status api.Status, err error) 
 	}
 	for _, m := range p.config.Models {
 		ready := readyAtSecondTry
-		if m.Rank.Nodes > 0 { // the other ranks could not follow a second
-			ready = allReady
+		if m.Rank.Nodes > 0 {
+			ready = firstTryOver
 		}
 		if err == nil && !m.OnDemand {
 			status, err = await(p.ctx, p.client, api.Target{Model: m.Name}, ready, show)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"launcherd/internal/api"
 	"launcherd/internal/config"
 	"launcherd/internal/events"
 	"launcherd/internal/fleet"
@@ -115,6 +116,14 @@ func usableDevices(inventory fleet.Inventory, listed []int) (count int) {
 		}
 	}
 	return count
+}
+
+// firstTryOver is the wait of a rank, which has no second try. One that is ready
+// only for a moment may never be seen so, and its end is then left to endOnFailure.
+func firstTryOver(m api.Model, workers []api.Worker) (bool, error) {
+	ready, err := allReady(m, workers)
+	ended := slices.ContainsFunc(workers, func(w api.Worker) bool { return w.State == fleet.Failed || w.Attempt > 1 })
+	return ready || ended && err == nil, err
 }
 
 // endOnFailure ends the group when this node's engine fails, since no rank can be restarted alone.
