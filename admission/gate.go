@@ -44,6 +44,11 @@ func (g *Gate) SetLimits(limits fleet.Limits) {
 	g.change(func(now time.Time) { g.core.SetLimits(now, limits) })
 }
 
+// SetKnobs replaces what a tuning policy holds requests back by. Waiters keep their places.
+func (g *Gate) SetKnobs(k fleet.Knobs) {
+	g.change(func(now time.Time) { g.core.SetKnobs(now, k) })
+}
+
 // OnWanted has f called when a request comes while no worker serves, once
 // [Gate.Usage] shows it. f runs on the request's goroutine, and must not block.
 func (g *Gate) OnWanted(f func()) {
@@ -86,6 +91,13 @@ func (g *Gate) Usage() fleet.Usage {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.core.Usage(time.Now())
+}
+
+// Tally returns the sums of all the traffic that the gate has seen.
+func (g *Gate) Tally() fleet.Tally {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.core.Tally()
 }
 
 // Requests returns what a crash of a should be reported with: the requests open

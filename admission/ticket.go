@@ -48,9 +48,7 @@ func (t *Ticket) Steer(a fleet.Attempt) (ok bool) {
 
 // FirstToken says that the worker has read the prompt and begun to answer.
 func (t *Ticket) FirstToken() {
-	t.gate.mu.Lock()
-	defer t.gate.mu.Unlock()
-	t.gate.core.FirstToken(time.Now(), &t.call)
+	t.gate.change(func(now time.Time) { t.gate.core.FirstToken(now, &t.call) })
 }
 
 // Progress says that the worker's model has produced something, such as a token, for

@@ -77,6 +77,7 @@ type daemon struct {
 	leases   *slurm.Ledger
 	changes  *change.Controller
 	launcher *launcher.Launcher
+	tuning   *tuning
 	api      *api.Server
 
 	// From start.
@@ -186,9 +187,10 @@ func (d *daemon) build() (err error) {
 		pluginhost.Collector(d.traffic.Plugins),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
+	d.tuning = &tuning{traffic: d.traffic}
 	d.api = &api.Server{
 		Launcher: d.launcher, Traffic: allTraffic{d.traffic, d.others}, Health: d.health, Leases: d.leases, Changes: d.changes, Events: d.traffic.Log,
-		Version: version.Number, PID: os.Getpid(), Endpoints: d.front.endpoints, MetricsHost: d.Config.Metrics.Host,
+		Tuner: d.tuning, Version: version.Number, PID: os.Getpid(), Endpoints: d.front.endpoints, MetricsHost: d.Config.Metrics.Host,
 	}
 	return nil
 }
@@ -202,6 +204,7 @@ func (d *daemon) start() {
 	d.keep(d.takeChanges)
 	d.keep(d.health.Run)
 	d.keep(d.leases.Run)
+	d.keep(d.tuning.run)
 }
 
 // keep has a part run for as long as this daemon is in charge of the workers.

@@ -1,11 +1,15 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
+	"sync/atomic"
 
 	"launcherd/admission"
 	"launcherd/internal/fleet"
+	"launcherd/internal/tune/served"
 )
 
 // A gate is a model's admission, fed with its engines' metrics. Most models have
@@ -14,6 +18,9 @@ type gate struct {
 	main, short *admission.Gate
 	limits      fleet.Limits
 	endFeed     context.CancelFunc
+
+	sample  atomic.Value // the last fleet.Sample of the engine with the smallest cache
+	history served.History
 }
 
 // Route gives each pool its workers. Nobody waits for a short worker to start, since the others can take its requests.
@@ -38,6 +45,21 @@ func (g *gate) SetLimits(limits fleet.Limits) {
 func (g *gate) Observe(samples map[fleet.Attempt]fleet.Sample) {
 	g.main.Observe(samples)
 	g.short.Observe(samples)
+	if len(samples) > 0 {
+		g.sample.Store(slices.MinFunc(slices.Collect(maps.Values(samples)), func(a, b fleet.Sample) int { return cmp.Compare(a.KVTokens, b.KVTokens) }))
+	}
+}
+
+func (g *gate) engine() fleet.Sample {
+	s, _ := g.sample.Load().(fleet.Sample)
+	return s
+}
+
+func (g *gate) Tally() fleet.Tally { return g.main.Tally().Plus(g.short.Tally()) }
+
+func (g *gate) SetKnobs(k fleet.Knobs) {
+	g.main.SetKnobs(k)
+	g.short.SetKnobs(k)
 }
 
 func (g *gate) Close() {

@@ -83,7 +83,7 @@ func (t *traffic) gateOf(m fleet.ModelState) *gate {
 	g := t.gates[name]
 	if g == nil {
 		feeding, end := context.WithCancel(context.Background())
-		g = &gate{admission.New(limits), admission.New(limits), limits, end}
+		g = &gate{main: admission.New(limits), short: admission.New(limits), limits: limits, endFeed: end}
 		g.main.OnWanted(func() { t.wanted() }) // which is set only once the launcher has published its first state
 		go t.monitor.Feed(feeding, name, g)
 		t.gates[name] = g

@@ -54,6 +54,7 @@ type Server struct {
 	Health      *health.Keeper
 	Leases      Leases
 	Changes     Changes
+	Tuner       Tuner
 	Events      *events.Log
 	Version     string
 	PID         int
@@ -100,6 +101,7 @@ func (s *Server) HTTP() *http.Server {
 	route(mux, "POST /v1/restart", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Restart(t.Part(), t.Replica) })
 	route(mux, "POST "+reloadPath, operators, func(peer, none) (Reloaded, error) { return s.Reload() })
 	s.routeHealth(mux)
+	s.routeTuner(mux)
 	route(mux, "POST /v1/leases", operators, s.heedLeases)
 	route(mux, "POST /v1/apply", operators, func(peer, none) (change.Report, error) { return s.Changes.Apply() })
 	route(mux, "POST /v1/rollback", operators, func(peer, none) (change.Report, error) { return s.Changes.Rollback() })

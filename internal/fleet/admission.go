@@ -74,6 +74,7 @@ type Limits struct {
 	KVUsage    float64 // zero for 0.8
 
 	Policy Policy
+	Goal   Goal // what its Tally judges requests by
 }
 
 // Usage is admission's word on one model.

@@ -35,6 +35,8 @@ type Sample struct {
 	Running, Waiting int
 	KVUsage          float64 // 0 to 1, on the fullest rank
 	KVTokens         int64   // the cache's size; zero if not told
+	BlockSize        int     // tokens; zero if not told
+	PrefixCaching    bool
 
 	// Only a worker that gets requests from others than the gate tells these.
 	Open       int     // requests that it has, in its engine or not
@@ -43,6 +45,8 @@ type Sample struct {
 	// Counters since the engine started.
 	PromptTokens, GenerationTokens float64
 	DraftTokens, AcceptedTokens    float64
+	PrefixQueries, PrefixHits      float64 // tokens
+	Preemptions                    float64
 }
 
 // A Signal says whether a window has the engines' metrics to go by.

@@ -32,6 +32,7 @@ type Call struct {
 	maxWait  time.Duration // the limit when it arrived
 	deadline time.Time     // when that is used up
 	openedAt time.Time     // when it was given a worker
+	reading  time.Duration // from then to its first token; zero until that comes
 	brokeAt  time.Time
 
 	prompt, completion int // its tokens, as the reply told them

@@ -118,6 +118,8 @@ func (g *Gate) turnAway(now time.Time) {
 func (g *Gate) refuse(now time.Time, c *Call, r *Refusal) {
 	g.dequeue(c)
 	c.place.Leave(now)
-	c.Refusal = r
+	if c.Refusal = r; r.Overload() {
+		g.meter.Refused++
+	}
 	c.wake()
 }

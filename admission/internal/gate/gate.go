@@ -19,6 +19,7 @@ import (
 // followed by Advance, so that between calls the first in line cannot go.
 type Gate struct {
 	limits fleet.Limits
+	knobs  fleet.Knobs
 	window *window.Window
 	pool   *pool.Pool
 
@@ -35,6 +36,7 @@ type Gate struct {
 	round    window.Round // what has happened since the last round of scrapes
 
 	pace   pace
+	meter  meter
 	broken casualties
 	wanted bool // a request has come while no worker served
 }
@@ -51,6 +53,7 @@ func New(limits fleet.Limits) *Gate {
 func withDefaults(limits fleet.Limits) fleet.Limits {
 	limits.Detector = cmp.Or(limits.Detector, fleet.AIMD)
 	limits.Policy = cmp.Or(limits.Policy, fleet.LeastLoaded)
+	limits.Goal = limits.Goal.OrDefault()
 	// The detectors' defaults are llm-d's.
 	limits.Concurrency = cmp.Or(limits.Concurrency, 100)
 	limits.QueueDepth = cmp.Or(limits.QueueDepth, 5)
@@ -77,6 +80,7 @@ func (g *Gate) Admit(now time.Time, c *Call) {
 	if !g.enter(now, c) {
 		return
 	}
+	g.meter.arrive(c)
 	if g.fair.Rivals(&c.place) == 0 && g.dispatchMoved(now) && g.try(now, c) == opened {
 		return
 	}
@@ -136,7 +140,7 @@ func sizeOf(routes []fleet.Route) window.Size {
 
 // Observe takes one round of scrapes.
 func (g *Gate) Observe(now time.Time, samples map[fleet.Attempt]fleet.Sample) {
-	g.round.Samples = g.pool.Observe(samples)
+	g.round.Samples = g.pool.Observe(now, samples)
 	g.round.Open, _ = g.pool.Load()
 	g.window.Observe(now, g.round)
 	g.round = window.Round{}
@@ -193,7 +197,7 @@ func (g *Gate) enter(now time.Time, c *Call) bool {
 		return false
 	}
 	c.place = fair.Place[*Call]{Value: c, Cost: min(max(r.Cost, 1), maxCost), Bytes: r.Bytes}
-	g.fair.Enter(now, &c.place, r.Priority, r.Tenant)
+	g.fair.Enter(now, &c.place, g.priority(r), r.Tenant)
 	g.wanted = g.wanted || g.pool.Size() == 0
 	return true
 }
@@ -202,6 +206,7 @@ func (g *Gate) open(now time.Time, c *Call, w *pool.Worker) {
 	if g.inFlight++; g.inFlight == 1 {
 		g.pace.resume(now)
 	}
+	g.meter.open(now, c, g.inFlight == 1)
 	g.dequeue(c)
 	g.pool.Claim(now, &c.claim, w)
 	c.place.Start(c.tokens())
@@ -213,6 +218,7 @@ func (g *Gate) end(now time.Time, c *Call, o Outcome) {
 	if w := c.claim.Worker(); w != nil {
 		g.inFlight--
 		g.lastUsed = now
+		g.meter.end(now, c, o, g.limits.Goal, g.pool.Size())
 		g.pool.Release(now, &c.claim)
 		owed := c.tokens()
 		switch o {

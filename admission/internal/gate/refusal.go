@@ -77,6 +77,8 @@ func (g *Gate) makeRoom(now time.Time, c *Call) *Refusal {
 			fmt.Sprintf("%d requests are in flight, and queue.max_requests = 0 allows no waiting", g.inFlight))
 	case budget > 0 && g.inFlight > 0 && g.wait(now, c) > budget: // with none in flight, there is no pace to judge by
 		return g.overloaded(now, c, OverBudget, fmt.Sprintf("this request would wait longer than queue.wait_budget = %s", budget))
+	case g.knobs.WaitBudget > 0 && g.inFlight > 0 && g.wait(now, c) > g.knobs.WaitBudget:
+		return g.overloaded(now, c, OverBudget, fmt.Sprintf("this request would wait too long for tuning.ttft_goal = %s", g.limits.Goal.TTFT))
 	}
 	places := max(most, g.arrived.Len()) // those who were here before the bound was lowered keep theirs
 	for need := g.bytesOver(c); need > 0; need = g.bytesOver(c) {

@@ -97,7 +97,7 @@ func (r *rig) scrape() {
 		truth = append(truth, s)
 		round[route.Attempt] = fleet.Sample{
 			Running: s.Running, Waiting: s.Waiting, KVUsage: s.KVUsage, KVTokens: int64(r.profile.KVTokens),
-			PromptTokens: float64(s.PromptTokens), GenerationTokens: float64(s.GeneratedTokens),
+			PromptTokens: float64(s.PromptTokens), GenerationTokens: float64(s.GeneratedTokens), Preemptions: float64(s.Preemptions),
 		}
 	}
 	r.gate.Observe(r.now(), r.distort(round))

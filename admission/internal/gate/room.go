@@ -50,7 +50,7 @@ func (g *Gate) try(now time.Time, c *Call) result {
 	switch {
 	case held:
 		return reserved
-	case full:
+	case full || g.throttled(c, serving):
 		return noRoom
 	}
 

@@ -22,4 +22,11 @@ func (g *Gate) Steer(now time.Time, c *Call, a fleet.Attempt) bool {
 }
 
 // FirstToken notes that c's worker has read its prompt.
-func (g *Gate) FirstToken(now time.Time, c *Call) { c.claim.FirstToken(now) }
+func (g *Gate) FirstToken(now time.Time, c *Call) {
+	if c.claim.Worker() != nil && c.reading == 0 {
+		g.meter.firstToken(now, c, g.limits.Goal)
+	}
+	if c.claim.FirstToken(now); g.knobs.PrefillLimit > 0 {
+		g.Advance(now)
+	}
+}

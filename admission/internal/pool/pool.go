@@ -27,6 +27,7 @@ type Pool struct {
 	left    []*Worker
 	turns   uint64   // claims so far
 	options []option // Pick's scratch space
+	tally   fleet.Tally
 }
 
 // New returns an empty pool. The limits' defaults must have been filled in.
@@ -139,13 +140,19 @@ func (p *Pool) find(a fleet.Attempt) *Worker {
 
 // Observe records a round of scrapes, and returns the samples that can be
 // believed: those of workers that serve and whose metrics are not frozen.
-func (p *Pool) Observe(samples map[fleet.Attempt]fleet.Sample) []fleet.Sample {
+func (p *Pool) Observe(now time.Time, samples map[fleet.Attempt]fleet.Sample) []fleet.Sample {
 	var live []fleet.Sample
 	for _, w := range p.serving {
 		s, ok := samples[w.route.Attempt]
-		if w.live = ok && w.observe(s); w.live {
-			live = append(live, s)
+		last := w.sample
+		w.prefill.recent = 0
+		if w.live = ok && w.observe(s); !w.live {
+			continue
 		}
+		if live = append(live, s); !w.sampledAt.IsZero() {
+			p.count(last, s, now.Sub(w.sampledAt))
+		}
+		w.sampledAt = now
 	}
 	p.sizeIndexes()
 	return live

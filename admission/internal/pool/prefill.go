@@ -13,6 +13,7 @@ const halfLife = 5 * time.Second
 type prefill struct {
 	streamed   int // of requests that have had no first token
 	unstreamed int // of the others, until they end
+	recent     int // of the others, since the last round of scrapes
 
 	fading float64 // what was left of unstreamed at fadeAt
 	fadeAt time.Time
@@ -26,6 +27,7 @@ func (p *prefill) add(now time.Time, tokens int, streams bool) {
 		return
 	}
 	p.unstreamed += tokens
+	p.recent += tokens
 	p.fading, p.fadeAt = p.faded(now)+float64(tokens), now
 }
 

@@ -26,9 +26,10 @@ type Worker struct {
 	prefill  prefill
 	kvTokens int64 // the size of its cache; zero until it tells
 
-	sample fleet.Sample // the last one
-	live   bool         // that one is of the last round, and can be believed
-	served bool         // it has completed a request that sample does not show
+	sample    fleet.Sample // the last one
+	sampledAt time.Time    // when one could last be believed
+	live      bool         // sample is of the last round, and can be believed
+	served    bool         // it has completed a request that sample does not show
 
 	progressed atomic.Bool // the one field that needs no lock
 }

@@ -23,6 +23,9 @@ const (
 	metricGenerated  = "vllm:generation_tokens_total"
 	metricDrafted    = "vllm:spec_decode_num_draft_tokens_total"
 	metricAccepted   = "vllm:spec_decode_num_accepted_tokens_total"
+	metricQueried    = "vllm:prefix_cache_queries_total"
+	metricCached     = "vllm:prefix_cache_hits_total"
+	metricPreempted  = "vllm:num_preemptions_total"
 )
 
 // ParseMetrics reads an engine's /metrics page. It reports false if the page is
@@ -51,10 +54,15 @@ func ParseMetrics(page []byte) (fleet.Sample, bool) {
 		Waiting:          wholeCount(queue),
 		KVUsage:          min(1, max(series(metricKVUsage).largest(), series(metricOldKVUsage).largest())),
 		KVTokens:         series(metricCache).cacheTokens(),
+		BlockSize:        series(metricCache).blockSize(),
+		PrefixCaching:    len(series(metricCache).where("enable_prefix_caching", "True")) > 0,
 		PromptTokens:     series(metricPrompt).sum(),
 		GenerationTokens: series(metricGenerated).sum(),
 		DraftTokens:      series(metricDrafted).sum(),
 		AcceptedTokens:   series(metricAccepted).sum(),
+		PrefixQueries:    series(metricQueried).sum(),
+		PrefixHits:       series(metricCached).sum(),
+		Preemptions:      series(metricPreempted).sum(),
 	}, true
 }
 
@@ -65,7 +73,7 @@ func sampledLines(page []byte) *bytes.Buffer {
 	for line := range bytes.Lines(page) {
 		switch string(line[:max(0, bytes.IndexAny(line, "{ "))]) {
 		case metricRunning, metricWaiting, metricWaitingWhy, metricKVUsage, metricOldKVUsage,
-			metricCache, metricPrompt, metricGenerated, metricDrafted, metricAccepted:
+			metricCache, metricPrompt, metricGenerated, metricDrafted, metricAccepted, metricQueried, metricCached, metricPreempted:
 			kept.Write(bytes.TrimSpace(line))
 			kept.WriteByte('\n')
 		}
@@ -127,6 +135,14 @@ func (s metricSeries) cacheTokens() int64 {
 		total += tokens
 	}
 	return int64(wholeCount(total))
+}
+
+func (s metricSeries) blockSize() (tokens int) {
+	for _, m := range s {
+		n, _ := strconv.ParseUint(metricLabel(m, "block_size"), 10, 31)
+		tokens = max(tokens, int(n))
+	}
+	return tokens
 }
 
 func metricLabel(m *dto.Metric, name string) string {

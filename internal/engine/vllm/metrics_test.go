@@ -20,7 +20,7 @@ func captured(tb testing.TB, name string) string {
 
 func TestCapturedMetricsAreRead(t *testing.T) {
 	got, ok := ParseMetrics([]byte(captured(t, "metrics-speculative")))
-	want := fleet.Sample{KVTokens: 23296, PromptTokens: 64, GenerationTokens: 32, DraftTokens: 21, AcceptedTokens: 21}
+	want := fleet.Sample{KVTokens: 23296, BlockSize: 128, PrefixCaching: true, PrefixQueries: 64, PromptTokens: 64, GenerationTokens: 32, DraftTokens: 21, AcceptedTokens: 21}
 	if !ok || got != want {
 		t.Errorf("after speculation: got %+v, %v; want %+v", got, ok, want)
 	}
@@ -53,7 +53,7 @@ vllm:kv_cache_usage_perc{engine="2"} 0.9`, fleet.Sample{Waiting: 7, KVUsage: 0.9
 vllm:num_requests_running{engine="0"} 3
 vllm:num_requests_running{engine="1"} 4
 vllm:cache_config_info{engine="0",block_size="16",num_gpu_blocks="10"} 1
-vllm:cache_config_info{engine="1",block_size="16",num_gpu_blocks="10",kv_cache_size_tokens="100"} 1`, fleet.Sample{Running: 7, Waiting: 9, KVTokens: 260}},
+vllm:cache_config_info{engine="1",block_size="16",num_gpu_blocks="10",kv_cache_size_tokens="100"} 1`, fleet.Sample{Running: 7, Waiting: 9, KVTokens: 260, BlockSize: 16}},
 		"deferred requests are not overload": {waiting + capacity + "2\n" + deferred + "7", fleet.Sample{Waiting: 2}},
 		"reasons that explain nothing":       {waiting + capacity + "0\n" + deferred + "0", fleet.Sample{Waiting: 9}},
 		"reasons that explain a part":        {waiting + capacity + "1\n" + deferred + "3", fleet.Sample{Waiting: 6}},
