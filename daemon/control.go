@@ -24,7 +24,7 @@ func (c *control) serve(s *api.Server, fail func(error)) {
 		switch state {
 		case http.StateNew:
 			c.occupied.Add(1)
-		case http.StateClosed:
+		case http.StateClosed, http.StateHijacked:
 			c.occupied.Done()
 		}
 	}

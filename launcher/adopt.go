@@ -91,8 +91,9 @@ func (l *Launcher) reportMissed(r record.Record) {
 	})
 }
 
+// plannedAs gives a sweep's worker a Bench that no later sweep has.
 func plannedAs(spec record.Spec) plan.Worker {
-	return plan.Worker{Placement: spec.Placement, Digest: spec.Digest, Share: spec.Share, Role: spec.Role, Adopted: true}
+	return plan.Worker{Placement: spec.Placement, Digest: spec.Digest, Share: spec.Share, Role: spec.Role, Bench: -spec.Bench, Adopted: true}
 }
 
 // discard ends the worker of a record that cannot be read, since nothing says what it is or where.

@@ -79,7 +79,9 @@ type Launcher struct {
 	// The rest belongs to the loop.
 	wanted   plan.Wanted
 	stopped  []string // by the operator, whether or not they are configured now
-	shaped   bool     // the models' files have been looked at
+	layers   layers
+	benches  map[string]*bench
+	shaped   bool // the models' files have been looked at
 	left     bool
 	hardware hardware
 	workers  map[plan.Key]*worker
@@ -103,6 +105,7 @@ func New(o Options, t Traffic) (*Launcher, error) {
 		asked:    make(chan struct{}, 1),
 		done:     make(chan struct{}),
 		workers:  map[plan.Key]*worker{},
+		benches:  map[string]*bench{},
 		warm:     map[string]bool{},
 		restarts: map[fleet.WorkerID]int{},
 		attempts: map[fleet.WorkerID]int{},
@@ -114,10 +117,13 @@ func New(o Options, t Traffic) (*Launcher, error) {
 	if l.stopped, err = readStops(o.StateDir); err != nil {
 		return nil, err
 	}
+	if l.layers, err = readLayers(o.StateDir); err != nil {
+		return nil, err
+	}
 	if o.Vetted != nil && len(l.host.Records.Running()) > 0 {
 		l.options.Models = *o.Vetted
 	}
-	l.wanted = want(l.options.Models, l.stopped)
+	l.wanted = l.layers.lay(want(l.options.Models, l.stopped))
 	if err := l.adopt(); err != nil {
 		return nil, err
 	}

@@ -60,11 +60,15 @@ func foresee(ctx context.Context, o Options) (*forecast, error) {
 	if err != nil {
 		return nil, err
 	}
+	layers, err := readLayers(o.StateDir)
+	if err != nil {
+		return nil, err
+	}
 	inv, err := o.Inventory(ctx)
 	if err != nil {
 		return nil, err
 	}
-	f := &forecast{host: site.NewHost(o.StateDir, o.Environ, o.Loopback), wanted: want(o.Models, stopped), inventory: o.held(inv)}
+	f := &forecast{host: site.NewHost(o.StateDir, o.Environ, o.Loopback), wanted: layers.lay(want(o.Models, stopped)), inventory: o.held(inv)}
 	shapes, errs := shapesOf(ctx, f.host, plan.Parts(o.Models))
 	for i := range f.wanted.Models {
 		m := &f.wanted.Models[i]
@@ -73,6 +77,9 @@ func foresee(ctx context.Context, o Options) (*forecast, error) {
 		}
 		if errs[i] != nil {
 			f.warnings = append(f.warnings, fleet.Remark{Model: m.Name, Message: fmt.Sprintf("the fit is not checked: %v", errs[i])})
+		}
+		if m.Layers.Lapsed != "" {
+			f.warnings = append(f.warnings, fleet.Remark{Model: m.Name, Message: m.Layers.Lapsed})
 		}
 		if m.Stopped {
 			f.warnings = append(f.warnings, fleet.Remark{Model: m.Name, Message: "it is stopped until `launcherctl start`"})
@@ -122,7 +129,7 @@ func (f *forecast) planned(inv fleet.Inventory, m plan.Model, w plan.Worker, run
 	launch, err := f.host.Plan(m.Model, inv, w.Placement, f.host.Records.Next(w.ID()).Number)
 	planned := fleet.PlannedWorker{
 		ID: w.ID().String(), Model: fleet.Whole(m.Name), Change: "start", Devices: append([]int{}, w.Placement.Devices...),
-		Tensor: w.Placement.Tensor, Memory: w.Placement.Memory, Pool: w.Placement.Pool, Why: w.Placement.Why, Command: launch.OnHost(nil),
+		Tensor: w.Placement.Tensor, Memory: w.Placement.Memory, Pool: w.Placement.Pool, Why: w.Placement.Why, Tuned: m.Layers.Tuned, Command: launch.OnHost(nil),
 	}
 	switch {
 	case w.Adopted: // a rehearsal numbers these from one, in the order given

@@ -61,7 +61,7 @@ func (l *Launcher) workerState(w *worker, p plan.Plan) fleet.WorkerState {
 		Devices: w.Placement.Devices, Pool: w.Placement.Pool, PID: w.pid, Address: w.spec.Address, MetricsPort: w.spec.MetricsPort,
 		Restarts: l.restarts[w.ID()], Replacing: p.Leaving[w.Key()],
 		FailedStarts: w.FailedStarts, Failure: w.Failure, RetryAt: w.RetryAt, Revision: w.revision,
-		Role: w.Role, Instance: w.instance,
+		Role: w.Role, Instance: w.instance, Benched: w.Bench != 0,
 	}
 	if w.Phase == fleet.Starting {
 		s.Detail = w.step
@@ -98,7 +98,7 @@ func (l *Launcher) modelState(m plan.Model, placed []*worker, workers []fleet.Wo
 	routes := fleet.Routes{Serving: plan.Through(direct, roster, frontend, m.Flags.MaxNumSeqs*m.Parallel.Data), Cards: l.cards[m.Name]}
 	routes.Coming, routes.Reason = plan.Outlook(m, workers)
 	return fleet.ModelState{
-		Model: m.Model, Removed: l.wanted.Index(m.Name) < 0, Stopped: m.Stopped, Asleep: m.Asleep(),
+		Model: m.Model, Layers: m.Layers, Removed: l.wanted.Index(m.Name) < 0, Stopped: m.Stopped, Asleep: m.Asleep(),
 		Routes: routes, Roster: roster, Workers: workers, Warnings: l.warnings[m.Name],
 	}
 }

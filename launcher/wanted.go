@@ -63,7 +63,7 @@ func (l *Launcher) readShapes(ctx context.Context) {
 		shapes, _ := shapesOf(ctx, l.host, parts) // the engine will fetch them, or say why it cannot
 		l.post(func() {
 			for i, m := range parts {
-				if j := l.wanted.Index(m.Name); j >= 0 && l.wanted.Models[j].Digest == plan.Digest(m) {
+				if j := l.wanted.Index(m.Name); j >= 0 && plan.Digest(l.wanted.Models[j].Layers.Under(l.wanted.Models[j].Model)) == plan.Digest(m) {
 					l.wanted.Models[j].Shape = shapes[i]
 				}
 			}
@@ -174,5 +174,6 @@ func (l *Launcher) setStopped(model string, stop bool) error {
 	for part := range l.partsOf(model) {
 		part.Stopped = stop
 	}
+	l.layBenches()
 	return nil
 }

@@ -30,7 +30,7 @@ type worker struct {
 
 // do carries out one of the planner's actions.
 func (l *Launcher) do(a plan.Action, now time.Time) {
-	m, _ := l.wanted.Model(a.ID.Model)
+	m, _ := l.wanted.Running(a.ID)
 	switch w := l.workers[a.Key]; a.Verb {
 	case plan.Load:
 		l.setLoaded(m, true, now, "loading", "is asked for, so it loads")
@@ -122,7 +122,7 @@ func (l *Launcher) describe(w *worker, m fleet.Model) (site.Launch, error) {
 	}
 	port, err := l.openPort(w.ID())
 	w.spec = record.Spec{
-		Attempt: w.spec.Attempt, Placement: w.Placement, Role: m.Role, Digest: w.Digest, Share: w.Share,
+		Attempt: w.spec.Attempt, Placement: w.Placement, Role: m.Role, Digest: w.Digest, Share: w.Share, Bench: w.Bench,
 		Argv: launch.Argv, Dir: launch.Dir, Address: launch.Address, Scratch: launch.Scratch,
 		MetricsPort: port, Slots: m.Flags.MaxNumSeqs * m.Parallel.Data, Started: w.Since, Container: l.host.Handle(launch),
 	}
@@ -149,7 +149,7 @@ func (l *Launcher) serve(w *worker, r record.Ready) {
 	w.Enter(fleet.Ready, r.At)
 	w.LoadTime, w.revision = r.At.Sub(w.spec.Started), r.Revision
 	w.instance, w.roster = r.Instance, fleet.Roster{}
-	if l.warm[w.Digest] = true; w.Placement.Pool != fleet.Short { // whose cards tell of a shorter context
+	if l.warm[w.Digest] = true; w.Placement.Pool != fleet.Short && w.Bench == 0 { // whose cards may tell of another context
 		l.cards[w.ID().Model] = r.Cards
 	}
 }

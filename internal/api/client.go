@@ -100,11 +100,15 @@ func call[Out any](ctx context.Context, c *Client, method, name string, in any) 
 	if resp.StatusCode == http.StatusOK {
 		return out, json.NewDecoder(resp.Body).Decode(&out)
 	}
+	return out, c.refusal(resp)
+}
+
+func (c *Client) refusal(resp *http.Response) error {
 	var f failure
 	if json.NewDecoder(resp.Body).Decode(&f) != nil || f.Error == "" {
-		return out, fmt.Errorf("%s answered %s: is it the control socket of a launcherd as new as this launcherctl?", c.path, resp.Status)
+		return fmt.Errorf("%s answered %s: is it the control socket of a launcherd as new as this launcherctl?", c.path, resp.Status)
 	}
-	return out, errors.New(f.Error)
+	return errors.New(f.Error)
 }
 
 func (c *Client) explain(err error) error {

@@ -23,6 +23,7 @@ const maxRequest = 64 << 10
 
 // A Launcher is what the control interface looks at and drives.
 type Launcher interface {
+	Layerer
 	State() fleet.State
 	Log(fleet.LogQuery) (fleet.Log, error)
 	Start(model string) error
@@ -101,6 +102,7 @@ func (s *Server) HTTP() *http.Server {
 	route(mux, "POST /v1/restart", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Restart(t.Part(), t.Replica) })
 	route(mux, "POST "+reloadPath, operators, func(peer, none) (Reloaded, error) { return s.Reload() })
 	s.routeHealth(mux)
+	s.routeBench(mux)
 	s.routeTuner(mux)
 	route(mux, "POST /v1/leases", operators, s.heedLeases)
 	route(mux, "POST /v1/apply", operators, func(peer, none) (change.Report, error) { return s.Changes.Apply() })
@@ -122,14 +124,22 @@ type failure struct {
 	Error string `json:"error"`
 }
 
-// route is the only way to add a route, so none can lack its access rule.
+// admits reports whether a request's caller has the access, and otherwise answers it.
+func (needs access) admits(w http.ResponseWriter, r *http.Request) bool {
+	if caller, _ := r.Context().Value(peerKey{}).(peer); needs == operators && !caller.trusted {
+		reply(w, http.StatusForbidden, failure{fmt.Sprintf("this is only for %s: use sudo, or join that group and log in again", whoIsTrusted())})
+		return false
+	}
+	return true
+}
+
+// route and stream are the only ways to add a route, so none can lack its access rule.
 func route[In, Out any](mux *http.ServeMux, pattern string, needs access, handle func(peer, In) (Out, error)) {
 	mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		caller, _ := r.Context().Value(peerKey{}).(peer)
-		if needs == operators && !caller.trusted {
-			reply(w, http.StatusForbidden, failure{fmt.Sprintf("this is only for %s: use sudo, or join that group and log in again", whoIsTrusted())})
+		if !needs.admits(w, r) {
 			return
 		}
+		caller, _ := r.Context().Value(peerKey{}).(peer)
 		var in In
 		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest)).Decode(&in); err != nil && !errors.Is(err, io.EOF) {
 			reply(w, http.StatusBadRequest, failure{"cannot read the request: " + err.Error()})

@@ -39,7 +39,7 @@ type Model struct {
 	Source   string       `json:"model"` // a repository or a path
 	Aliases  []string     `json:"aliases,omitempty"`
 	Adapters []string     `json:"adapters,omitempty"`
-	State    string       `json:"state"` // ready, degraded, starting, waiting, failed, unloaded, stopping or stopped
+	State    string       `json:"state"` // ready, degraded, starting, waiting, failed, tuning, unloaded, stopping or stopped
 	Window   int          `json:"window"`
 	InFlight int          `json:"in_flight"`
 	Queued   int          `json:"queued"`
@@ -48,6 +48,7 @@ type Model struct {
 	Reserve  int          `json:"reserve,omitempty"` // the sequences in flight from which the lowest band waits
 	Warnings []string     `json:"warnings,omitempty"`
 	Workers  []Worker     `json:"workers"`
+	fleet.Layers
 }
 
 // Wanting returns a worker, if neither it nor any other in its role is able. A model needs one of each role.
@@ -77,6 +78,7 @@ type Worker struct {
 	InFlight   int         `json:"in_flight"`
 	Replacing  bool        `json:"replacing,omitempty"`
 	Blocked    bool        `json:"blocked,omitempty"`
+	Benched    bool        `json:"benched,omitempty"` // it gets no requests but a sweep's
 
 	FailedStarts int       `json:"failed_starts,omitempty"`
 	Error        string    `json:"error,omitempty"`
@@ -103,7 +105,13 @@ func (s *Server) status(trusted bool) Status {
 			Name: m.Model.Name, Aliases: m.Model.Aliases, State: summary(m), Warnings: m.Warnings, Workers: []Worker{},
 			Source: m.Model.Source, Adapters: m.Model.Flags.LoRAs,
 			Window: usage.Window, InFlight: usage.InFlight, Queued: usage.Queued, Signal: usage.Signal,
-			Bands: usage.Bands, Reserve: usage.Reserve,
+			Bands: usage.Bands, Reserve: usage.Reserve, Layers: m.Layers,
+		}
+		if m.Layers.Lapsed != "" {
+			model.Warnings = append(slices.Clip(model.Warnings), m.Layers.Lapsed)
+		}
+		if !trusted { // flags are as private as the configuration
+			model.Layers = fleet.Layers{Swept: m.Layers.Swept}
 		}
 		for _, w := range m.Workers {
 			model.Workers = append(model.Workers, s.worker(w, usage, trusted))
@@ -117,7 +125,7 @@ func (s *Server) worker(w fleet.WorkerState, usage fleet.Usage, trusted bool) Wo
 	worker := Worker{
 		ID: w.Attempt.Worker.String(), Role: w.Role, State: w.Phase, Detail: w.Detail, Since: w.Since,
 		PID: w.PID, Devices: append([]int{}, w.Devices...), Pool: w.Pool, Attempt: w.Attempt.Number,
-		Restarts: w.Restarts, InFlight: usage.Workers[w.Attempt], Replacing: w.Replacing, Blocked: w.Blocked,
+		Restarts: w.Restarts, InFlight: usage.Workers[w.Attempt], Replacing: w.Replacing, Blocked: w.Blocked, Benched: w.Benched,
 		FailedStarts: w.FailedStarts, RetryAt: w.RetryAt, Revision: w.Revision,
 	}
 	if w.MetricsPort != 0 {
@@ -149,6 +157,8 @@ func summary(m fleet.ModelState) string {
 		return "ready"
 	case ready > 0:
 		return "degraded"
+	case m.Layers.Swept:
+		return "tuning"
 	case some(func(w fleet.WorkerState) bool { return w.Phase == fleet.Starting }):
 		return "starting"
 	case some(func(w fleet.WorkerState) bool { return w.Phase == fleet.Failed }):

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -90,6 +91,10 @@ func printPlan(w io.Writer, p fleet.Preview) {
 		fmt.Fprintf(w, "%s %s on %s\n", worker.ID, changes[worker.Change], where)
 		if worker.Pool != "" {
 			fmt.Fprintf(w, "    It is in the %s pool.\n", worker.Pool)
+		}
+		if t := worker.Tuned; t != nil {
+			fmt.Fprintf(w, "    It has the tuned flags %s, from a sweep on %s with %.0f tokens in and %.0f out.\n",
+				shellLine(t.Flags...), t.At.Format(time.DateOnly), t.Workload.InputTokens, t.Workload.OutputTokens)
 		}
 		if worker.OnSpare {
 			fmt.Fprintf(w, "    Those %ss are spare, so the old worker serves until the new one is ready.\n", p.Kind.Noun())

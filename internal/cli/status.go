@@ -55,6 +55,9 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 		if m.Reserve > 0 {
 			notes = append(notes, fmt.Sprintf("%s: the lowest priority waits while %d are in flight, to leave room for higher ones", m.Name, m.Reserve))
 		}
+		if m.Tuned != nil {
+			notes = append(notes, m.Name+": it has the tuned flags "+shellLine(m.Tuned.Flags...))
+		}
 		for _, warning := range m.Warnings {
 			notes = append(notes, m.Name+": "+warning)
 		}
@@ -126,6 +129,9 @@ func workerNotes(w api.Worker, now time.Time) []string {
 	var notes []string
 	if w.Detail != "" {
 		notes = append(notes, w.ID+": "+w.Detail)
+	}
+	if w.Benched {
+		notes = append(notes, w.ID+": a sweep has it, so it gets no other requests")
 	}
 	if w.Error == "" {
 		return notes

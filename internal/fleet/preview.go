@@ -21,6 +21,7 @@ type PlannedWorker struct {
 	Memory  float64 `json:"memory_share,omitempty"`
 	Pool    Pool    `json:"pool,omitempty"`
 	Why     string  `json:"why"`
+	Tuned   *Tuned  `json:"tuned,omitempty"` // whose flags are in the command
 	Command
 }
 

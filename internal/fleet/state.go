@@ -38,11 +38,11 @@ func (s State) Model(name string) ModelState {
 	return ModelState{}
 }
 
-// Configured returns the models that have not been removed.
+// Configured returns the models that have not been removed, without their layers.
 func (s State) Configured() (models []Model) {
 	for _, m := range s.Models {
 		if !m.Removed {
-			models = append(models, m.Model)
+			models = append(models, m.Layers.Under(m.Model))
 		}
 	}
 	return models
@@ -58,7 +58,8 @@ type Hardware struct {
 
 // ModelState is one model and its workers.
 type ModelState struct {
-	Model    Model
+	Model    Model // with its layers
+	Layers   Layers
 	Removed  bool // it has left the configuration, so Model has only the name
 	Stopped  bool
 	Asleep   bool // it loads on demand, and is not loaded
@@ -74,6 +75,7 @@ type WorkerState struct {
 	Role        Role
 	Instance    string // its id on the Roster
 	Unrouted    bool   // it is ready, and its frontend does not send it requests
+	Benched     bool   // a sweep has started it, and sends it all its requests
 	Phase       Phase
 	Detail      string // the step of a start-up, or what the worker waits for
 	Since       time.Time
@@ -93,7 +95,7 @@ type WorkerState struct {
 }
 
 // Serves reports whether the worker is doing its part in answering requests.
-func (w WorkerState) Serves() bool { return w.Phase == Ready && !w.Unrouted }
+func (w WorkerState) Serves() bool { return w.Phase == Ready && !w.Unrouted && !w.Benched }
 
 // A Command is how an engine is started.
 type Command struct {

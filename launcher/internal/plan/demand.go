@@ -55,7 +55,7 @@ func (p *planner) unloadIdle() {
 			p.unload(m, "it is stopped")
 		case m.Busy:
 			p.wake(p.now.Add(m.IdleTimeout)) // it cannot have been idle for long enough before then
-		case m.OnTrial || slices.ContainsFunc(p.workersOf(m.Name), Worker.coming):
+		case m.OnTrial || m.Bench != nil || slices.ContainsFunc(p.workersOf(m.Name), Worker.coming):
 		case p.reached(p.idleSince(m).Add(m.IdleTimeout)):
 			p.unload(m, fmt.Sprintf("it has been idle for %s", m.IdleTimeout))
 		}

@@ -54,6 +54,10 @@ func (p *planner) ownFate(w Worker) fate {
 		return fate{Now, stopDrain, "its model is stopped"}
 	case !wanted:
 		return fate{Now, changeDrain, "it is no longer wanted"}
+	case w.Bench == 0 && m.Bench != nil:
+		return fate{Now, changeDrain, "a sweep needs it"}
+	case w.Bench != m.benched():
+		return fate{Now, 0, "the sweep is done with its settings"}
 	case w.Replace != Never:
 		return fate{w.Replace, changeDrain, "it is to make way"}
 	case w.Digest != m.Digest:

@@ -8,10 +8,12 @@ import (
 
 // Outlook says whether another worker of a model is on its way, so that a request
 // that no ready one can take should wait, and what its client is told if not.
-// Short workers do not count, since they cannot take every request.
+// Short workers do not count, since they cannot take every request, and nor does a sweep's.
 func Outlook(m Model, workers []fleet.WorkerState) (coming bool, reason string) {
 	some := func(match func(fleet.WorkerState) bool) bool {
-		return slices.ContainsFunc(workers, func(w fleet.WorkerState) bool { return w.Pool != fleet.Short && match(w) })
+		return slices.ContainsFunc(workers, func(w fleet.WorkerState) bool {
+			return w.Pool != fleet.Short && (m.Bench == nil || w.Attempt.Worker.Replica != 0) && match(w)
+		})
 	}
 	switch {
 	case m.Stopped:
@@ -25,6 +27,8 @@ func Outlook(m Model, workers []fleet.WorkerState) (coming bool, reason string) 
 		return true, "it is starting" // on the devices that this one leaves
 	case some(func(w fleet.WorkerState) bool { return w.Blocked }):
 		return false, "it lacks devices to run on, and `launcherctl status` says why"
+	case m.Bench != nil:
+		return false, "it is being tuned"
 	case m.Asleep():
 		return true, "it loads on demand"
 	case some(func(w fleet.WorkerState) bool { return w.Unrouted }):

@@ -29,7 +29,10 @@ func TestNoOrderOfEventsBreaksASafetyRuleOrKeepsTheNodeFromSettling(t *testing.T
 		w := newWorld(rapid.IntRange(1, 6).Draw(t, "gpus"), models...)
 		t.Repeat(w.events())
 
-		// The faults end, and so does every request.
+		// The faults end, and so does every request and sweep.
+		for i := range w.Wanted.Models {
+			w.Wanted.Models[i].Bench = nil
+		}
 		w.Seen.Current, w.Seen.Shared = true, false
 		for _, worker := range w.Workers {
 			worker.InFlight = 0
@@ -41,7 +44,7 @@ func TestNoOrderOfEventsBreaksASafetyRuleOrKeepsTheNodeFromSettling(t *testing.T
 		w.rest(t)
 		for _, worker := range w.Workers {
 			m, wanted := w.Wanted.Running(worker.ID())
-			if !wanted || worker.Phase != fleet.Ready || worker.Digest != m.Digest || w.Plan.Leaving[worker.Key()] || w.worker(m.Name, worker.ID().Replica) != worker {
+			if !wanted || worker.Phase != fleet.Ready || worker.Digest != m.Digest || worker.Bench != 0 || w.Plan.Leaving[worker.Key()] || w.worker(m.Name, worker.ID().Replica) != worker {
 				t.Fatalf("%s is left as %+v: %s", worker.ID(), *worker, w.Plan.Waits[worker.Key()].Reason)
 			}
 		}
@@ -64,7 +67,7 @@ func redraw(t *rapid.T, m *Model) {
 	m.Parallel.Tensor = rapid.IntRange(1, 2).Draw(t, "tensor")
 	m.Memory.Fraction = rapid.SampledFrom([]float64{0, 0, 0.2}).Draw(t, "memory")
 	m.OnDemand, m.IdleTimeout = rapid.IntRange(0, 2).Draw(t, "load") == 2, 10*time.Minute
-	m.Digest = Digest(m.Model)
+	m.Digest, m.Bench = Digest(m.Model), nil
 }
 
 // events returns all that can happen to a node.
@@ -95,6 +98,10 @@ func (w world) events() map[string]func(*rapid.T) {
 		"restart": func(t *rapid.T) { someWorker(t, fleet.Starting, fleet.Ready).Replace = InTurn },
 		"toggle":  func(t *rapid.T) { m := someModel(t); m.Stopped = !m.Stopped },
 		"edit":    func(t *rapid.T) { redraw(t, someModel(t)) },
+		"sweep": func(t *rapid.T) {
+			m := someModel(t)
+			m.Bench = rapid.SampledFrom([]*Bench{nil, {Model: m.Model, Digest: "swept", Serial: m.benched() + 1}}).Draw(t, "bench")
+		},
 		"hold": func(t *rapid.T) {
 			d := &w.Seen.Hardware.Devices[rapid.IntRange(0, len(w.Seen.Hardware.Devices)-1).Draw(t, "gpu")]
 			d.Hold = rapid.SampledFrom([]fleet.Hold{{}, {Reason: "held", Kind: fleet.Cordon}, {Reason: "held", Kind: fleet.Lease}, {Reason: "held", Kind: fleet.Quarantine}}).Draw(t, "hold")

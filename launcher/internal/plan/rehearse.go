@@ -95,7 +95,7 @@ func (r *Rehearsal) settle() (done []Action) {
 }
 
 func (r *Rehearsal) do(a Action) {
-	m, _ := r.Wanted.Model(a.ID.Model)
+	m, _ := r.Wanted.Running(a.ID)
 	i := slices.IndexFunc(r.Workers, func(w *Worker) bool { return w.Key() == a.Key })
 	switch a.Verb {
 	case Load, Unload:

@@ -23,7 +23,7 @@ func (p *planner) stepAll() {
 
 // step moves one worker a phase nearer to its fate.
 func (p *planner) step(w *Worker) {
-	m, _ := p.wanted.Model(w.ID().Model)
+	m, _ := p.wanted.Running(w.ID())
 	fate := p.fateOf(*w)
 	stays := fate.when == Never
 	p.Leaving[w.Key()] = !stays

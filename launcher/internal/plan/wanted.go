@@ -14,7 +14,24 @@ type Model struct {
 	Digest  string // of the settings that its engines are started with
 	Stopped bool   // by the operator
 	OnTrial bool   // its settings are new, and will be taken back if they fail
+	Layers  fleet.Layers
+	Bench   *Bench // what a sweep wants of its first worker
 	Use
+}
+
+// A Bench is the settings of a worker that gets no requests but a sweep's.
+type Bench struct {
+	Model  fleet.Model
+	Digest string
+	Serial int // another for each start that the sweep asks for
+}
+
+// benched returns the Serial of the model's Bench, or zero.
+func (m Model) benched() int {
+	if m.Bench == nil {
+		return 0
+	}
+	return m.Bench.Serial
 }
 
 // Asleep reports whether the model has no workers only because nobody has needed it.
@@ -42,9 +59,14 @@ func (w Wanted) Model(name string) (Model, bool) {
 	return Model{}, false
 }
 
-// Running returns a worker's model, and whether the worker should run.
+// Running returns a worker's model, with the settings that are wanted of that worker, and whether it should run.
 func (w Wanted) Running(id fleet.WorkerID) (Model, bool) {
 	m, ok := w.Model(id.Model)
+	if id.Replica != 0 {
+		m.Bench = nil
+	} else if m.Bench != nil {
+		m.Model, m.Digest = m.Bench.Model, m.Bench.Digest
+	}
 	return m, ok && m.runs() && id.Replica >= 0 && (m.Replicas == fleet.Fill || id.Replica < m.Replicas)
 }
 

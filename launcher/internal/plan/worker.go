@@ -43,6 +43,7 @@ type Worker struct {
 	Serial    int
 	Placement fleet.Placement
 	Digest    string
+	Bench     int     // the Serial of the Bench that it was placed for, if any
 	Share     float64 // of each device's memory, where its own flags set that
 	Phase     fleet.Phase
 	Since     time.Time
@@ -66,7 +67,7 @@ type Worker struct {
 
 // NewWorker carries out a Place.
 func NewWorker(serial int, p fleet.Placement, m Model, now time.Time) Worker {
-	return Worker{Serial: serial, Placement: p, Digest: m.Digest, Share: m.Flags.MemoryUtilization, Role: m.Role, Phase: fleet.Waiting, Since: now}
+	return Worker{Serial: serial, Placement: p, Digest: m.Digest, Bench: m.benched(), Share: m.Flags.MemoryUtilization, Role: m.Role, Phase: fleet.Waiting, Since: now}
 }
 
 // ID returns the worker's name.

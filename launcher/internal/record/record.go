@@ -43,6 +43,7 @@ type Spec struct {
 	Role        fleet.Role      `json:"role,omitempty"`
 	Digest      string          `json:"digest"`          // of the model's settings
 	Share       float64         `json:"share,omitempty"` // of each device's memory, where the model's own flags set that
+	Bench       int             `json:"bench,omitempty"` // nonzero if it was started for a sweep
 	Argv        []string        `json:"argv"`
 	Dir         string          `json:"dir"`
 	Address     fleet.Address   `json:"address"`
