@@ -107,6 +107,6 @@ func noHeader(file string, top, fields []string) error {
 		}
 	}
 	missing := slices.DeleteFunc(slices.Clone(fields), likeliest.has)
-	return place.Errorf("the prompt needs a column %q, which no header in the first %d lines has; this line has %.300s",
-		missing[0], headerWithin, fmt.Sprintf("%q", likeliest.names))
+	return place.Errorf("the prompt needs a column %q, which %w in the first %d lines has; this line has %.300s",
+		missing[0], ErrNoHeader, headerWithin, fmt.Sprintf("%q", likeliest.names))
 }

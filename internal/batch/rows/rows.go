@@ -15,6 +15,12 @@ import (
 // MaxSize bounds a row in bytes. It is the most that a gateway takes by default.
 const MaxSize = 64 << 20
 
+// The faults of a file that a caller may have its own mend for.
+var (
+	ErrTable    = errors.New("is not JSON Lines")
+	ErrNoHeader = errors.New("no header")
+)
+
 // A Place is where a row begins.
 type Place struct {
 	File string `json:"file"`
@@ -70,7 +76,7 @@ func parse(name string, file io.Reader, fields []string) iter.Seq2[Row, error] {
 	case !isTable(name, start):
 		return objects(newLines(name, text))
 	case len(fields) == 0:
-		return failure(fmt.Errorf("%s is not JSON Lines; for a table, give a --prompt that names its columns, as in 'Translate: {text}'", name))
+		return failure(fmt.Errorf("%s %w; for a table, give a --prompt that names its columns, as in 'Translate: {text}'", name, ErrTable))
 	}
 	return table(newLines(name, text), fields)
 }
