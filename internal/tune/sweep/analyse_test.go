@@ -1,6 +1,8 @@
 package sweep
 
 import (
+	order "cmp"
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +11,12 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // the command line still wins
+	_ = flag.Set("rapid.nofailfile", "true")
+	m.Run()
+}
 
 // published is gpt-oss-20b on one H100, by stage and value (alexagriffith/flow-control-benchmarks).
 var published = map[string]Figures{
@@ -147,7 +155,7 @@ func TestAnySweepEndsOnARepeatedValueThatTheRuleAllows(t *testing.T) {
 		c.Repeats = rapid.IntRange(1, 4).Draw(t, "repeats")
 		a, _ := play(c, func(r *Run) { r.Figures.RPS = rapid.Float64Range(40, 50).Draw(t, "requests/s") })
 		for _, choice := range a.Choices {
-			best := slices.MaxFunc(choice.Points, func(p, q Point) int { return int(1e9 * (p.RPS - q.RPS)) })
+			best := slices.MaxFunc(choice.Points, func(p, q Point) int { return order.Compare(p.RPS, q.RPS) })
 			first := choice.Points[slices.IndexFunc(choice.Points, func(p Point) bool { return p.RPS >= 0.96*best.RPS })]
 			if first.Value != choice.Chosen || first.Runs != c.Repeats {
 				t.Fatalf("chose %s of %+v", choice.Chosen, choice.Points)
