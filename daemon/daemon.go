@@ -27,6 +27,7 @@ import (
 	"launcherd/internal/pluginhost"
 	"launcherd/internal/slurm"
 	"launcherd/internal/systemd"
+	"launcherd/internal/tune/tuner"
 	"launcherd/internal/version"
 	"launcherd/launcher"
 )
@@ -77,7 +78,7 @@ type daemon struct {
 	leases   *slurm.Ledger
 	changes  *change.Controller
 	launcher *launcher.Launcher
-	tuning   *tuning
+	tuner    *tuner.Tuner
 	api      *api.Server
 
 	// From start.
@@ -187,10 +188,10 @@ func (d *daemon) build() (err error) {
 		pluginhost.Collector(d.traffic.Plugins),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
-	d.tuning = &tuning{traffic: d.traffic}
+	d.tuner = tuner.New(d.launcher, d.traffic.tunedGate, d.traffic.Record)
 	d.api = &api.Server{
 		Launcher: d.launcher, Traffic: allTraffic{d.traffic, d.others}, Health: d.health, Leases: d.leases, Changes: d.changes, Events: d.traffic.Log,
-		Tuner: d.tuning, Version: version.Number, PID: os.Getpid(), Endpoints: d.front.endpoints, MetricsHost: d.Config.Metrics.Host,
+		Tuner: d.tuner, Version: version.Number, PID: os.Getpid(), Endpoints: d.front.endpoints, MetricsHost: d.Config.Metrics.Host,
 	}
 	return nil
 }
@@ -204,7 +205,7 @@ func (d *daemon) start() {
 	d.keep(d.takeChanges)
 	d.keep(d.health.Run)
 	d.keep(d.leases.Run)
-	d.keep(d.tuning.run)
+	d.keep(d.tuner.Run)
 }
 
 // keep has a part run for as long as this daemon is in charge of the workers.

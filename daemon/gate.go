@@ -9,7 +9,6 @@ import (
 
 	"launcherd/admission"
 	"launcherd/internal/fleet"
-	"launcherd/internal/tune/served"
 )
 
 // A gate is a model's admission, fed with its engines' metrics. Most models have
@@ -19,8 +18,7 @@ type gate struct {
 	limits      fleet.Limits
 	endFeed     context.CancelFunc
 
-	sample  atomic.Value // the last fleet.Sample of the engine with the smallest cache
-	history served.History
+	sample atomic.Value // the last fleet.Sample of the engine with the smallest cache
 }
 
 // Route gives each pool its workers. Nobody waits for a short worker to start, since the others can take its requests.
@@ -50,7 +48,7 @@ func (g *gate) Observe(samples map[fleet.Attempt]fleet.Sample) {
 	}
 }
 
-func (g *gate) engine() fleet.Sample {
+func (g *gate) Sample() fleet.Sample {
 	s, _ := g.sample.Load().(fleet.Sample)
 	return s
 }

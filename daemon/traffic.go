@@ -15,6 +15,7 @@ import (
 	"launcherd/internal/gateway"
 	"launcherd/internal/monitor"
 	"launcherd/internal/pluginhost"
+	"launcherd/internal/tune/tuner"
 )
 
 // traffic is the seam between the owner of processes and the owner of requests:
@@ -97,6 +98,11 @@ func (t *traffic) gate(model string) *gate {
 	t.gatesMu.Lock()
 	defer t.gatesMu.Unlock()
 	return t.gates[model]
+}
+
+func (t *traffic) tunedGate(model string) (tuner.Gate, bool) {
+	g := t.gate(model)
+	return g, g != nil
 }
 
 func (t *traffic) allGates() []*gate {

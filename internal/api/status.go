@@ -110,6 +110,9 @@ func (s *Server) status(trusted bool) Status {
 		if m.Layers.Lapsed != "" {
 			model.Warnings = append(slices.Clip(model.Warnings), m.Layers.Lapsed)
 		}
+		if drift := s.drift(m); drift != "" {
+			model.Warnings = append(slices.Clip(model.Warnings), drift+"; sweep again")
+		}
 		if !trusted { // flags are as private as the configuration
 			model.Layers = fleet.Layers{Swept: m.Layers.Swept}
 		}

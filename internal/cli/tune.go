@@ -9,6 +9,6 @@ func (a *app) tuneCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(a.wizardCommand(), a.sweepCommand(), a.compareCommand(), a.resetCommand())
+	cmd.AddCommand(a.wizardCommand(), a.sweepCommand(), a.compareCommand(), a.resetCommand(), a.adviseCommand())
 	return cmd
 }

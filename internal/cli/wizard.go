@@ -60,7 +60,7 @@ func (a *app) wizardCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	for _, input := range wizard.All {
-		flags.Func(input.Flag, "`number`: "+describeInput(input), func(text string) (err error) {
+		flags.Func(input.Flag, describeInput(input), func(text string) (err error) {
 			given.Numbers[input], err = input.Parse(text)
 			return err
 		})

@@ -116,4 +116,11 @@ var modelKeys = scope[model]{table: "models", readers: map[string]func(*model, v
 	"queue.max_bytes":                func(m *model, v value) { m.Limits.QueueBytes = v.size() },
 	"queue.max_wait":                 func(m *model, v value) { m.Limits.QueueWait = v.duration() },
 	"queue.wait_budget":              func(m *model, v value) { m.Limits.WaitBudget = v.duration() },
+
+	"tuning.policy":        func(m *model, v value) { m.Adapting.Policy = v.tuningPolicy() },
+	"tuning.ttft_goal":     func(m *model, v value) { m.Limits.Goal.TTFT = v.duration() },
+	"tuning.tpot_goal":     func(m *model, v value) { m.Limits.Goal.TPOT = v.duration() },
+	"tuning.restarts":      func(m *model, v value) { m.restarts = v.yesOrNo() },
+	"tuning.restart_after": func(m *model, v value) { m.Adapting.RestartAfter = v.duration() },
+	"tuning.variants":      func(m *model, v value) { m.Adapting.Variants = v.variants() },
 }}

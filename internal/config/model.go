@@ -24,6 +24,8 @@ type model struct {
 
 	dynamo  fleet.Dynamo
 	prefill fleet.Prefill
+
+	restarts bool // its tuning policy may restart its workers
 }
 
 func (n *node) readModel(table value) *model {
@@ -61,6 +63,7 @@ func (n *node) readModel(table value) *model {
 		m.Runtime, m.Env = r.Runtime, r.env.With(m.Env)
 		m.settleDynamo(r)
 	}
+	m.settleTuning()
 	return m
 }
 

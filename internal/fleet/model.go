@@ -39,6 +39,7 @@ type Model struct {
 
 	StallTimeout time.Duration
 	Limits       Limits
+	Adapting     Adapting
 	Plugin       string // the name of the one that chooses its workers; empty for none
 	Stages       []Stage
 }

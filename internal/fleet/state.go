@@ -1,6 +1,9 @@
 package fleet
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // A Phase is where a worker is in its life.
 type Phase string
@@ -116,6 +119,8 @@ type Event struct {
 	InFlight int       `json:"in_flight,omitempty"` // at a crash
 	Requests []Request `json:"requests,omitempty"`  // the oldest of those
 	Trouble  bool      `json:"trouble,omitempty"`
+
+	Observation json.RawMessage `json:"observation,omitempty"` // that a tuning policy went by
 }
 
 // A LogQuery asks for part of a worker's log: its last Lines or, if that is zero, all after From.

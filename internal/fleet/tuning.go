@@ -27,8 +27,7 @@ type Knobs struct {
 
 // Adapting is how a model's settings follow its traffic. The zero Adapting leaves them alone.
 type Adapting struct {
-	Policy   string        // "adaptive" or "literal"
-	Interval time.Duration // between its decisions
+	Policy string // "adaptive" or "literal"
 
 	RestartAfter time.Duration // for which a change of the engines must have been called for; zero if it may not restart them
 	Variants     []Variant     // of the model, each cheaper to run than the one before

@@ -72,7 +72,8 @@ func TestImportsKeepThePartsApart(t *testing.T) {
 
 func TestDecisionsDoNoIO(t *testing.T) {
 	for _, p := range packages(t) {
-		pure := slices.ContainsFunc([]string{"admission/internal", "launcher/internal/plan", "launcher/internal/placement", "internal/fleet"},
+		pure := slices.ContainsFunc([]string{"admission/internal", "launcher/internal/plan", "launcher/internal/placement", "internal/fleet",
+			"internal/tune/policy", "internal/tune/served", "internal/tune/wizard"},
 			func(root string) bool { return within(p.ImportPath, "launcherd/"+root) })
 		for _, impure := range []string{"os", "os/exec", "net", "net/http", "syscall", "log/slog"} {
 			if pure && slices.Contains(p.Imports, impure) {

@@ -9,6 +9,7 @@ import (
 // SetKnobs replaces the knobs. Calls keep their places.
 func (g *Gate) SetKnobs(now time.Time, k fleet.Knobs) {
 	g.knobs = k
+	g.pool.LimitPrefill(k.PrefillLimit)
 	g.Advance(now)
 }
 
@@ -24,7 +25,7 @@ func (g *Gate) throttled(c *Call, serving int) bool {
 	case k.KVBudget > 0 && g.pool.KVShare(c.claim.Tokens()) > k.KVBudget:
 		return true
 	}
-	return k.PrefillLimit > 0 && g.pool.Unread() >= k.PrefillLimit*workers
+	return g.pool.Backlogged()
 }
 
 func (g *Gate) priority(r *fleet.Request) int {

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"slices"
 	"time"
 
 	"launcherd/internal/fleet"
@@ -28,13 +29,17 @@ func (p *Pool) count(last, s fleet.Sample, apart time.Duration) {
 	t.Preemptions += max(s.Preemptions-last.Preemptions, 0)
 }
 
-// Unread returns the tokens of the prompts that the workers have yet to read.
-// One whose first token will not be seen counts until the next round of scrapes.
-func (p *Pool) Unread() (tokens int) {
-	for _, w := range p.serving {
-		tokens += w.prefill.streamed + min(w.prefill.recent, w.prefill.unstreamed)
-	}
-	return tokens
+// LimitPrefill sets how many tokens of prompts a worker may have yet to read, or with zero lifts that.
+func (p *Pool) LimitPrefill(tokens int) { p.prefillLimit = tokens }
+
+// Backlogged reports whether every worker is at that limit.
+func (p *Pool) Backlogged() bool {
+	return p.prefillLimit > 0 && !slices.ContainsFunc(p.serving, p.readsOn)
+}
+
+// readsOn reports whether w is below the limit. A prompt whose first token will not be seen counts until the next round of scrapes.
+func (p *Pool) readsOn(w *Worker) bool {
+	return w.prefill.streamed+min(w.prefill.recent, w.prefill.unstreamed) < p.prefillLimit
 }
 
 // KVShare estimates how full the caches will be once the prompts on their way

@@ -105,12 +105,20 @@ func (p *Pool) gather(now time.Time, c *Claim) []option {
 		}
 	}
 	if p.limits.Detector == fleet.Utilization {
-		roomy := func(o option) bool { return !o.live || o.sample.KVUsage < p.limits.KVUsage }
-		if slices.ContainsFunc(options, roomy) {
-			options = slices.DeleteFunc(options, func(o option) bool { return !roomy(o) })
-		}
+		options = prefer(options, func(o option) bool { return !o.live || o.sample.KVUsage < p.limits.KVUsage })
+	}
+	if p.prefillLimit > 0 {
+		options = prefer(options, func(o option) bool { return p.readsOn(o.Worker) })
 	}
 	return options
+}
+
+// prefer keeps only the roomy options, if there are any.
+func prefer(options []option, roomy func(option) bool) []option {
+	if !slices.ContainsFunc(options, roomy) {
+		return options
+	}
+	return slices.DeleteFunc(options, func(o option) bool { return !roomy(o) })
 }
 
 // consider reports whether w can take c. A pinned request is spared the

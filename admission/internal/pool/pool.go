@@ -28,6 +28,8 @@ type Pool struct {
 	turns   uint64   // claims so far
 	options []option // Pick's scratch space
 	tally   fleet.Tally
+
+	prefillLimit int
 }
 
 // New returns an empty pool. The limits' defaults must have been filled in.

@@ -53,7 +53,7 @@ type Summary struct {
 
 	// Of the busiest minute.
 	Throughput float64 `json:"throughput_rps"` // of one worker
-	Latency    float64 `json:"latency_s"`      // with the worker, so without any wait at the gate
+	Latency    float64 `json:"latency_s"`      // less any wait, at the gate or in the engine
 	Saturated  bool    `json:"saturated"`      // requests had to wait
 
 	// From an engine's metrics; zero if none has told.
@@ -77,7 +77,7 @@ func (h *History) Summary(total fleet.Tally, engine fleet.Sample) Summary {
 		Correlation: min(max(fleet.Ratio(covariance, prompts.Std()*replies.Std()), -1), 1),
 		Cached:      fleet.Ratio(all.Cached, all.Queried),
 		Throughput:  fleet.Ratio(peak.Prompts.N, peak.Busy),
-		Latency:     fleet.Ratio(peak.Service, peak.Prompts.N),
+		Latency:     fleet.Ratio(max(0, peak.Service-peak.Waiting), peak.Prompts.N),
 		Saturated:   peak.Delayed+peak.Refused > saturatedShare*peak.Arrivals.N || peak.Waiting > peak.Sampled,
 		KVTokens:    engine.KVTokens, BlockSize: engine.BlockSize, PrefixCaching: engine.PrefixCaching,
 	}

@@ -28,8 +28,8 @@ func TestSummaryTakesLengthsFromAllAndRatesFromTheBusiestMinute(t *testing.T) {
 	for i := range 100 {
 		s := span(10, 1, 1)
 		if 40 <= i && i < 52 {
-			s = span(200, 2.5, 1)
-			s.Delayed = 50
+			s = span(200, 3, 1)
+			s.Delayed, s.Waiting = 50, 100
 		}
 		total = total.Plus(s)
 		h.Add(total)

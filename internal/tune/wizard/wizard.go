@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"strings"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 const (
@@ -161,4 +163,4 @@ func (r *Result) warn(code, format string, args ...any) {
 	r.note(format, args...)
 }
 
-func list(flags []string) string { return strings.Join(flags, " and ") }
+func list(flags []string) string { return english.WordSeries(flags, "and") }

@@ -1,0 +1,72 @@
+package e2e
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"launcherd/internal/events"
+	"launcherd/internal/fleet"
+	"launcherd/internal/tune/policy"
+	"launcherd/internal/tune/served"
+)
+
+func TestTrafficServedFeedsTheWizardAndShowsDrift(t *testing.T) {
+	t.Parallel()
+	n := serve(t, modelWith("m"))
+	early := n.run("tune", "wizard", "m")
+	contains(t, early.stderr, "too little traffic", "0 requests")
+	for range served.MinRequests {
+		answered(t, n.complete("m", strings.Repeat("word", 100)), http.StatusOK)
+	}
+	type answer struct {
+		MemoryLimit int `json:"memory_limit"`
+		Served      served.Summary
+	}
+	var got answer
+	n.await("the engine has told of its cache", func() bool {
+		got = decode[answer](t, n.run("tune", "wizard", "m", "--json").stdout)
+		return got.MemoryLimit > 0
+	})
+	equal(t, "lengths", []served.Spread{got.Served.Prompt, got.Served.Reply}, []served.Spread{{Mean: 100}, {Mean: 4}})
+	contains(t, n.run("tune", "wizard", "m", "--throughput", "10", "--latency-sec", "4").all(),
+		"--gpu-blocks 153520 --block-size 16 --isl-mean 100", "never full", "[models.m.admission]", "concurrency = 46")
+	contains(t, n.ctl("tune", "advise"), "m has no policy", "batch_cap")
+
+	for tokens, drifted := range map[float64]bool{110: false, 2000: true} {
+		tuned := fleet.Tuned{Flags: []string{"--seed", "1"}, Workload: fleet.TunedFor{InputTokens: tokens, OutputTokens: 4}}
+		must(t, n.client().Tune(t.Context(), "m", &tuned))
+		equal(t, "drift", strings.Contains(n.ctl("status"), "drifted"), drifted)
+	}
+}
+
+// The literal policy drafts four deep for short prompts, and so acts whatever the machine's speed.
+func TestPolicyTellsOfItsDecisionsAndRollsTheWorkersOver(t *testing.T) {
+	t.Parallel()
+	n := serve(t, modelWith("m", "replicas = 2", "speculative = { method = 'ngram', num_speculative_tokens = 2 }",
+		"tuning = { policy = 'literal', restarts = true, restart_after = '1s', ttft_goal = '1h', tpot_goal = '1h' }"))
+	reached := func(attempt int) func() bool {
+		return func() bool {
+			answered(t, n.complete("m", "hello"), http.StatusOK)
+			return n.model("m").State == "ready" && !slices.ContainsFunc([]string{"m/0", "m/1"}, func(id string) bool {
+				return n.worker(id).Attempt < attempt || n.worker(id).State != "ready"
+			})
+		}
+	}
+	n.await("both workers have been replaced", reached(2))
+	contains(t, flagValue(n.engine("m/1").Args, "--speculative-config"), `"num_speculative_tokens":4`)
+
+	told := n.events("policy")
+	i := slices.IndexFunc(told, func(e events.Entry) bool {
+		return strings.Contains(e.Message, "batch_cap goes from 32 to 16: the queue is below")
+	})
+	if i < 0 || decode[policy.Observation](t, string(told[i].Observation)).Workers == 0 {
+		t.Errorf("no decision with its observation in %+v", told)
+	}
+	contains(t, n.ctl("tune", "advise", "m"), "m has the literal policy", "the mean prompt is below 200 tokens")
+
+	n.apply(modelWith("m", "replicas = 2", "speculative = { method = 'ngram', num_speculative_tokens = 2 }"))
+	n.await("both have their own settings again", reached(3))
+	contains(t, flagValue(n.engine("m/1").Args, "--speculative-config"), `"num_speculative_tokens":2`)
+}
