@@ -120,7 +120,7 @@ func TestASweepThatIsKilledLeavesTheModelItsOwnSettings(t *testing.T) {
 
 	n.write("script", "wait-for:$DIR/never\n\n")
 	cmd, _ = n.heldSweep()
-	n.await("the sweep's engine loads", func() bool { return !strings.Contains(n.read("script"), "wait-for") })
+	n.await("the sweep's engine loads", func() bool { return n.read("script") == "\n" })
 	kill(cmd, "in a start")
 
 	cmd, _ = n.heldSweep()
@@ -165,7 +165,7 @@ func TestASweepResumesAndOutlivesAValueThatCannotStart(t *testing.T) {
 	n.write("script", "fail:tp-heads\n\nwait-for:$DIR/never\n\n")
 	cmd := n.command(args...)
 	must(t, cmd.Start())
-	n.await("the third engine loads", func() bool { return !strings.Contains(n.read("script"), "wait-for") })
+	n.await("the third engine loads", func() bool { return n.read("script") == "\n" })
 	must(t, cmd.Process.Signal(os.Interrupt))
 	_ = cmd.Wait()
 	contains(t, n.read("out/report.html"), "This is unfinished")
