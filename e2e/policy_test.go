@@ -70,3 +70,20 @@ func TestPolicyTellsOfItsDecisionsAndRollsTheWorkersOver(t *testing.T) {
 	n.await("both have their own settings again", reached(3))
 	contains(t, flagValue(n.engine("m/1").Args, "--speculative-config"), `"num_speculative_tokens":2`)
 }
+
+func TestSettingsOfThePolicyThatCannotStartAreTakenBack(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, modelWith("m", "replicas = 2", "speculative = { method = 'ngram', num_speculative_tokens = 2 }",
+		"env.ENGINESIM_SCRIPT = '$DIR/script'", "tuning = { policy = 'literal', restarts = true, restart_after = '1s' }"))
+	n.write("script", "\n\nfail:tp-heads\n\n")
+	n.start()
+	n.await("the policy gives up", func() bool {
+		return slices.ContainsFunc(n.events("policy"), func(e events.Entry) bool { return strings.Contains(e.Message, "m keeps the settings that it had") })
+	})
+	n.slots()
+	for _, id := range []string{"m/0", "m/1"} {
+		contains(t, flagValue(n.engine(id).Args, "--speculative-config"), `"num_speculative_tokens":2`)
+	}
+	equal(t, "the other worker's attempt", n.worker("m/1").Attempt, 1)
+	contains(t, n.ctl("tune", "advise", "m"), "these settings have failed")
+}

@@ -158,6 +158,22 @@ func TestLiveTrafficStaysOffTheWorkerUnderTest(t *testing.T) {
 	equal(t, "the slots", n.slots(), []string{"5"})
 }
 
+func TestNeitherARestartNorFewerReplicasLeaveOnlyASweepsWorker(t *testing.T) {
+	t.Parallel()
+	n := sweptNode(t, "replicas = 2")
+	cmd, said := n.heldSweep()
+	n.awaitSweepsRequest()
+	for _, target := range []string{"m", "m/0"} {
+		contains(t, n.run("restart", target).stderr, "a sweep of m is under way")
+	}
+
+	n.apply(sweptModel)
+	answered(t, n.complete("m", "hello"), 200)
+	_ = cmd.Wait()
+	contains(t, said.String(), "m has been changed or stopped meanwhile")
+	equal(t, "the slots", n.slots(), []string{"3"})
+}
+
 func TestASweepResumesAndOutlivesAValueThatCannotStart(t *testing.T) {
 	t.Parallel()
 	n := sweptNode(t, "")

@@ -15,6 +15,7 @@ import (
 // leaves the worker with settings that are not wanted, and the planner replaces it like any other.
 type bench struct {
 	over     string      // the digest of the settings that its flags go over
+	replicas int         // as it began, since with fewer it might have the only one
 	settings *plan.Bench // nil until it has asked for some
 	end      context.CancelCauseFunc
 }
@@ -33,7 +34,7 @@ func (l *Launcher) Bench(ctx context.Context, model string) (held context.Contex
 			return err
 		}
 		under, _ := l.layers.beneath(plain)
-		b.over, l.benches[model] = plan.Digest(under), b
+		b.over, b.replicas, l.benches[model] = plan.Digest(under), m.Replicas, b
 		l.relay()
 		return nil
 	})
@@ -57,6 +58,10 @@ func (l *Launcher) Bench(ctx context.Context, model string) (held context.Contex
 		end(err)
 	}()
 	return held, b.over, nil
+}
+
+func errSwept(model string) error {
+	return fmt.Errorf("a sweep of %s is under way: wait for its end, or interrupt it", model)
 }
 
 func benchable(m plan.Model) error {
@@ -104,7 +109,7 @@ func (l *Launcher) StartBench(model string, flags []string) error {
 func (l *Launcher) layBenches() {
 	for model, b := range l.benches {
 		m, ok := l.wanted.Model(model)
-		if under, _ := l.layers.beneath(m.Layers.Under(m.Model)); !ok || m.Stopped || plan.Digest(under) != b.over {
+		if under, _ := l.layers.beneath(m.Layers.Under(m.Model)); !ok || m.Stopped || m.Replicas != b.replicas || plan.Digest(under) != b.over {
 			l.release(model)
 			b.end(errors.New(model + " has been changed or stopped meanwhile"))
 		}

@@ -107,7 +107,7 @@ func (l *Launcher) tunable(model string) (*plan.Model, fleet.Model, error) {
 	}
 	m := &l.wanted.Models[i]
 	if l.benches[model] != nil {
-		return nil, fleet.Model{}, fmt.Errorf("a sweep of %s is under way: wait for its end, or interrupt it", model)
+		return nil, fleet.Model{}, errSwept(model)
 	}
 	return m, m.Layers.Under(m.Model), nil
 }

@@ -96,6 +96,9 @@ func (l *Launcher) Restart(model string, replica *int) error {
 		return err
 	}
 	return l.command(func(now time.Time) error {
+		if l.benches[model] != nil && (replica == nil || *replica == 0) { // the sweep would blame its settings
+			return errSwept(model)
+		}
 		for _, w := range l.workers {
 			if id := w.ID(); replica == nil && fleet.Whole(id.Model) != model || replica != nil && id != (fleet.WorkerID{Model: model, Replica: *replica}) {
 				continue

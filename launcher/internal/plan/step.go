@@ -86,6 +86,8 @@ func (p *planner) replaceInTurn(w *Worker, m Model, why string) {
 		return // which devices are spare is known once that has been done
 	} else if placed, ok := p.spare(*w); ok && p.find(func(o Worker) bool { return o.succeeds(*w) }) == nil {
 		p.add(Action{Verb: Place, Key: Key{ID: w.ID()}, Placement: placed})
+	} else if swept := p.find(func(o Worker) bool { return o.ID().Model == m.Name && o.Bench != 0 }); swept != nil && w.Bench == 0 {
+		p.wait(w, "to be replaced once the sweep is done with %s", swept.ID()) // which is ready, and serves nobody
 	} else {
 		p.do(w, Action{Verb: Drain, Why: why})
 	}
