@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"launcherd/internal/api"
 	"launcherd/internal/fleet"
 	"launcherd/internal/tune/evidence"
 	"launcherd/internal/tune/sweep"
@@ -57,7 +58,8 @@ func (a *app) measure(cmd *cobra.Command, model string, c sweep.Config, flags me
 	}
 	if b.taken || result.Applied {
 		if _, err = awaitSettled(ctx, client, m.Name, p); result.Applied && errors.As(err, new(startError)) {
-			err = fmt.Errorf("%w\n`launcherctl tune reset %s` takes the tuned flags back", err, shellWord(m.Name))
+			result.Applied = false
+			err = errors.Join(err, errors.New("the choice has not been kept"), untune(ctx, client, m, p))
 		}
 	}
 	p.Done()
@@ -162,4 +164,16 @@ func printSweep(w io.Writer, c sweep.Config, r sweepResult) {
 		fmt.Fprintf(w, "Chosen: %s\nThe same command with --apply puts that in force, and measures nothing again.\n", shellLine(r.Flags...))
 	}
 	fmt.Fprintln(w, "The report is", filepath.Join(r.Folder, evidence.Report))
+}
+
+// untune gives a model back the tuned flags that it had as m, if any.
+func untune(ctx context.Context, client *api.Client, m api.Model, p *progress) error {
+	err := client.Tune(ctx, m.Name, nil)
+	if err == nil && m.Tuned != nil {
+		err = client.Tune(ctx, m.Name, m.Tuned)
+	}
+	if err == nil {
+		_, err = awaitSettled(ctx, client, m.Name, p)
+	}
+	return err
 }

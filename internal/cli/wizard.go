@@ -125,6 +125,10 @@ func printCapacity(w io.Writer, c capacity, llmd bool) {
 	t.row(limit(c.ComputeLimit), limit(c.MemoryLimit), strings.ReplaceAll(c.Bottleneck, "_", " "), c.Active, c.Buffer, c.MaxConcurrency)
 	t.print()
 
+	if c.Served != nil && c.ComputeLimit == nil {
+		fmt.Fprintln(w, "\nThe traffic was too light to show a compute limit, and memory's alone is no setting to use. Measure under load, or give --throughput and --latency-sec.")
+		return
+	}
 	table := toml.Key{"models", "NAME"}
 	if c.Model != "" {
 		table[1] = c.Model

@@ -56,6 +56,8 @@ func Open(dir string, c sweep.Config) (*Folder, error) {
 		}
 	case err != nil:
 		return nil, err
+	case difference(old, c) == "settings_sha256":
+		return nil, ForeignError{dir, "a sweep from before the model's settings or tuned flags changed"}
 	case difference(old, c) != "":
 		return nil, ForeignError{dir, fmt.Sprintf("a sweep with another %q in its %s", difference(old, c), configFile)}
 	}
