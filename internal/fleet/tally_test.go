@@ -12,8 +12,8 @@ func TestTalliesAddAndSubtractInEveryField(t *testing.T) {
 			v.SetFloat(with)
 			return
 		}
-		for i := range v.NumField() {
-			fill(v.Field(i), with)
+		for _, field := range v.Fields() {
+			fill(field, with)
 		}
 	}
 	all := func(with float64) (tally Tally) {
