@@ -122,6 +122,7 @@ test-long: runtime $(DYNAMO)/vllm/ready
 		go test -vet off -tags real,long -count 1 -timeout 1h -v -run '^TestLong' ./e2e
 	go test -race -count 10 -parallel 8 -timeout 2h ./e2e
 	scripts/fuzz.sh
+	go run ./internal/bench batch-size
 
 # SEED draws the faults. Filling the disk needs root, and is otherwise left out.
 chaos:
@@ -136,6 +137,7 @@ else
 	go run ./internal/bench --page docs/performance.md gateways --tools '$(TOOLS)'
 	go run ./internal/bench --page docs/performance.md scale
 	go run ./internal/bench --page docs/performance.md simulated
+	go run ./internal/bench --page docs/performance.md batch-speed
 endif
 
 bench-real: runtime

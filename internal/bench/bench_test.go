@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"fmt"
 	"image/png"
 	"log"
 	"os"
@@ -120,6 +121,8 @@ func TestMistakenFlagsAreExplained(t *testing.T) {
 		"gateways --seconds NaN":                 "--seconds must be from 0.1 to 120",
 		"gateways --rounds 0":                    "--rounds from 1 to 100",
 		"gateways --launcherd /absent/launcherd": "`make bench` builds and installs",
+		"batch-size --rows 0":                    "--rows must be from 1",
+		"batch-speed --rounds 0":                 "--rounds must be from 1",
 		"real":                                   "--vllm must name a program",
 	} {
 		cmd := command()
@@ -127,6 +130,20 @@ func TestMistakenFlagsAreExplained(t *testing.T) {
 		cmd.SilenceErrors = true
 		if err := cmd.Execute(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)
+		}
+	}
+}
+
+func TestABatchIsHeldToEachOfItsLimits(t *testing.T) {
+	usual := batchCost{rows: 1e6, whole: spending{time.Minute, time.Minute, 150e6}}
+	for want, large := range map[string]batchCost{
+		"<nil>":                   {whole: spending{12 * time.Minute, 12 * time.Minute, 500e6}},
+		"took 501 MB":             {resumed: spending{memory: 501e6}},
+		"13.0 times the CPU time": {whole: spending{cpu: 13 * time.Minute}},
+		"13.0 times as long":      {whole: spending{wall: 13 * time.Minute}},
+	} {
+		if got := fmt.Sprint(judgeBatchSize(usual, large)); !strings.Contains(got, want) {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

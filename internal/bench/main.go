@@ -59,7 +59,7 @@ func command() *cobra.Command {
 	root.PersistentFlags().StringVar(&o.launcherd, "launcherd", "bin/launcherd", "the `program` to measure")
 	root.PersistentFlags().StringVar(&o.tools, "tools", "", "the `folder` that the Makefile installs the peers in")
 	root.PersistentFlags().StringVar(&o.page.path, "page", "", "a Markdown `file` whose marked figures are to be replaced")
-	root.AddCommand(gatewaysCommand(&o), realCommand(&o), &cobra.Command{
+	root.AddCommand(gatewaysCommand(&o), realCommand(&o), curatorCommand(&o), batchSizeCommand(&o), &cobra.Command{
 		Use: "simulated", Short: "Collect the figures of the simulations of admission, routing and the tuning policy", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return collect(cmd.Context(), o.page, simulatedTables, "-v", "-run", "Simulated", "./admission/internal/gate")
