@@ -51,7 +51,8 @@ func TestB1AFrozenWorkerIsReplacedAndItsRequestsMoveOrFail(t *testing.T) {
 				go func() { replies <- fetch(endpoint, "/v1/completions", completion("m", "hello")) }()
 			}
 			text, err := io.ReadAll(rest)
-			if contains(t, string(text), "broken_reply"); err == nil {
+			// The engine is told to end as it is hung up on, so the error may be its own.
+			if contains(t, string(text), `data: {"error":`); err == nil && !strings.Contains(string(text), "InternalServerError") {
 				t.Error("the stream ended as though it were whole")
 			}
 			for range cap(replies) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
@@ -82,6 +83,10 @@ func (c *cluster) submit(user string, args ...string) string {
 // hurry spares a requeued job the two minutes that Slurm would make it wait.
 func (c *cluster) hurry(job string) {
 	c.t.Helper()
+	c.await("job "+job+" is back in the queue", func() bool { return c.run("squeue", "--noheader", "--jobs", job, "--format=%T") == "PENDING" })
+	// slurmd forgets a job's last run at most every two seconds, and until then would skip its prolog.
+	forgotten := time.Now().Add(3 * time.Second)
+	c.await("slurmd can forget job "+job, func() bool { return time.Now().After(forgotten) })
 	c.await("job "+job+" may start again", func() bool { return c.try("scontrol", "update", "job="+job, "StartTime=now").code == 0 })
 }
 
