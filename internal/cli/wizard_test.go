@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"launcherd/internal/config"
+	"launcherd/internal/tune/served"
 	"launcherd/internal/tune/wizard"
 )
 
@@ -146,5 +147,16 @@ func TestGuidedWizardAsksAgainAfterNonsense(t *testing.T) {
 	}
 	if err := interview(t.Context(), answers("12.5|"), said, &inputs); err == nil {
 		t.Error("the input ended early, and that was no error")
+	}
+}
+
+func TestTrafficTooLightForAComputeLimitGivesNoSettings(t *testing.T) {
+	for _, compute := range []*int{nil, new(40)} {
+		c := capacity{Served: new(served.Summary)}
+		c.ComputeLimit, c.MemoryLimit = compute, new(129795)
+		var out strings.Builder
+		if printCapacity(&out, c, false); strings.Contains(out.String(), "--max-num-seqs") != (compute != nil) {
+			t.Error(out.String())
+		}
 	}
 }
