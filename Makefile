@@ -38,7 +38,7 @@ CROSS      := $(filter-out $(HOST_ARCH),$(ARCH))
 PACKAGING  := VERSION=$(VERSION) CC='$(if $(CROSS),$(MACHINE)-linux-gnu-gcc,$(CC))'
 SYSROOT    := $(OLD_GLIBC)/$(MACHINE)-conda-linux-gnu/sysroot
 
-.PHONY: build install uninstall deb dist compiler run demo test test-race lint test-real test-real-vllm test-real-dynamo test-real-containers test-real-host test-deb test-dist test-long chaos bench bench-real runtime box clean
+.PHONY: build install uninstall deb dist compiler run demo test test-race lint generate test-real test-real-vllm test-real-dynamo test-real-containers test-real-host test-deb test-dist test-long chaos bench bench-real runtime box clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -86,6 +86,10 @@ lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
 	git ls-files -z '*.sh' .ci/run 'packaging/deb/p*' packaging/slurm | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINT)/bin/ruff check --no-cache
 	git ls-files -z '*.py' ':!*/testdata/*' | xargs -0 $(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null
+
+# Rewrites the references under docs/, and the list of exported names, from the code.
+generate:
+	go test -vet off -count 1 -run '^TestGenerated' $$(git grep -l '^func TestGenerated' -- '*_test.go' | xargs dirname | sed 's|^|./|') -update
 
 test-real: test-real-vllm test-real-dynamo test-real-containers test-real-host test-deb test-dist
 	$(MAKE) test-deb ARCH=$(filter-out $(ARCH),amd64 arm64)

@@ -80,19 +80,6 @@ func TestRatiosAndAddedLatenciesAreTakenWithinEachRound(t *testing.T) {
 	}
 }
 
-func TestOnlyTheMarkedFiguresAreReplaced(t *testing.T) {
-	const text = "Before.\n<!-- begin a -->\nold\n<!-- end a -->\nBetween.\n<!-- begin b -->\nkept\n<!-- end b -->\n"
-	got, err := replaceMarked(text, "a", "new\n")
-	if want := strings.Replace(text, "old", "\nnew\n", 1); err != nil || got != want {
-		t.Errorf("got %q and %v, want %q", got, err, want)
-	}
-	for _, broken := range []string{"", "<!-- begin a -->", "<!-- end a -->", "<!-- end a --><!-- begin a -->"} {
-		if _, err := replaceMarked(broken, "a", "new"); err == nil {
-			t.Errorf("%q was accepted", broken)
-		}
-	}
-}
-
 func TestTablesAreCollectedFromGoTest(t *testing.T) {
 	const output = `=== RUN   TestSimulatedA
     a_test.go:1: [batch] Settings: none | Queue: 46

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+
+	"launcherd/internal/docpage"
 )
 
 // A page is a Markdown file whose figures stand between markers. With no path, figures are only printed.
@@ -20,7 +22,7 @@ func (p page) publish(name, figures string) error {
 	if err != nil {
 		return err
 	}
-	text, err := replaceMarked(string(old), name, figures)
+	text, err := docpage.Replace(string(old), name, figures)
 	if err != nil {
 		return fmt.Errorf("cannot update %s: %w", p.path, err)
 	}
@@ -37,14 +39,4 @@ func (p page) illustrate(draw func() (png []byte, err error)) error {
 		return err
 	}
 	return renameio.WriteFile(strings.TrimSuffix(p.path, ".md")+".png", png, 0o644)
-}
-
-func replaceMarked(text, name, figures string) (string, error) {
-	begin, end := "<!-- begin "+name+" -->", "<!-- end "+name+" -->"
-	before, rest, _ := strings.Cut(text, begin)
-	_, after, found := strings.Cut(rest, end)
-	if !found {
-		return "", fmt.Errorf("it needs a line %s and then a line %s", begin, end)
-	}
-	return before + begin + "\n\n" + strings.TrimSpace(figures) + "\n\n" + end + after, nil
 }

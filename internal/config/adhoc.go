@@ -162,9 +162,14 @@ func (n *node) adapt(a Adhoc, m *fleet.Model, table value) {
 	if a.Replicas == "" && !table.at("replicas").given() {
 		m.Replicas = fleet.Fill
 	}
-	if a.TensorParallel == "" && !table.at("tensor_parallel").given() && m.Flags.TensorParallel == 0 {
+	if a.leavesTensorOpen(m, table) {
 		m.Parallel.Tensor = fleet.Auto
 	}
+}
+
+// leavesTensorOpen reports whether no flag and no key has chosen the tensor-parallel size.
+func (a Adhoc) leavesTensorOpen(m *fleet.Model, table value) bool {
+	return a.TensorParallel == "" && !table.at("tensor_parallel").given() && m.Flags.TensorParallel == 0
 }
 
 // tableOf drops the empty fields, and gives lists the type that TOML's have.

@@ -102,10 +102,10 @@ func (m *model) settleParallel(reading vllm.FlagReading) {
 	m.Parallel.Data = cmp.Or(reading.LocalData, m.Parallel.Data)
 
 	// The tensor size may be left to placement, so its flag is added only with the devices.
-	if keys.Pipeline > 0 && reading.Pipeline == 0 {
+	if keys.Pipeline > 1 && reading.Pipeline == 0 {
 		m.Args = slices.Concat(m.Args, []string{"--pipeline-parallel-size", strconv.Itoa(keys.Pipeline)})
 	}
-	if keys.Data > 0 && reading.Data == 0 {
+	if keys.Data > 1 && reading.Data == 0 {
 		m.Args = slices.Concat(m.Args, []string{"--data-parallel-size", strconv.Itoa(keys.Data)})
 	}
 }

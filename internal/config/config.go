@@ -1,7 +1,9 @@
 // Package config turns launcherd.toml, or the command line of a private
 // launcher, into fleet values with every check made and every default filled in.
 //
-// Each key is declared once, in keys.go, as a function that reads its value.
+// Each key is declared once, in the schema, as a function that reads its value and a
+// comment that `make generate` makes into its row of docs/configuration.md.
+//
 // Reading never stops at a fault: a value reports its own and yields a harmless
 // stand-in, so that the operator gets every problem at once.
 package config
@@ -27,7 +29,7 @@ type Config struct {
 	Plugins       []fleet.Plugin // in the order written
 	Metrics       Metrics
 	Topology      string        // a saved inventory to use instead of probing; empty for none
-	Sysfs         string        // where TPUs are looked for; empty for /sys
+	Sysfs         string        // where TPUs are looked for
 	Models        []fleet.Model // in the order written: the main file, then conf.d by name
 	Warnings      []Problem
 	Snapshot      Snapshot

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -87,6 +86,7 @@ func TestOnlyModelIsRequired(t *testing.T) {
 		ControlSocket: dir + "/.local/state/launcherd/control.sock",
 		Gateway:       Gateway{Listen: []fleet.Address{{Network: "tcp", Addr: "127.0.0.1:8000"}}, MaxBody: 64 << 20},
 		Metrics:       Metrics{Host: "127.0.0.1", FirstPort: 18081},
+		Sysfs:         "/sys",
 		Models: []fleet.Model{{
 			Name: "gemma", Source: "org/gemma", Replicas: 1, Dir: dir, StallTimeout: 2 * time.Minute,
 			Runtime:  fleet.Runtime{Name: "default", Command: []string{dir + "/" + engine}, Transport: "unix"},
@@ -269,28 +269,6 @@ func TestACommandKeepsItsSymbolicLink(t *testing.T) {
 		t.Fatal(err)
 	}
 	equal(t, c.Models[0].Runtime.Command, []string{dir + "/link"})
-}
-
-func TestTheReferenceHasEveryKeyAndItsExamplesLoad(t *testing.T) {
-	page, err := readText("../../docs/configuration.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, key := range everyKey {
-		if _, inTable, named := strings.Cut(key, ".NAME."); named {
-			key = inTable
-		}
-		if !strings.Contains(page, "| `"+key+"` |") && !strings.Contains(page, "`["+key+".NAME]`") {
-			t.Errorf("the reference has no row for %s", key)
-		}
-	}
-	examples := regexp.MustCompile("(?s)```toml\n(.*?)```").FindAllStringSubmatch(page, -1)
-	if len(examples) == 0 {
-		t.Error("the reference has no examples")
-	}
-	for _, example := range examples {
-		load(t, files{"main.toml": example[1], "secrets.env": "", "keys/webui": "12345678", "keys/pipeline": "87654321"})
-	}
 }
 
 func FuzzLoad(f *testing.F) {

@@ -49,17 +49,6 @@ func (v value) ownAddress() string {
 	return ip.String()
 }
 
-func (v value) boolean() bool {
-	if on, ok := v.data.(bool); ok {
-		return on
-	}
-	word := strings.ToLower(v.trimmed())
-	if word != "true" && word != "false" {
-		v.mustBe("true or false")
-	}
-	return word == "true"
-}
-
 func (r *runtime) settleKind(table value) {
 	if !r.isDynamo {
 		onlyForDynamo(`add kind = "dynamo"`, table.at("etcd"), table.at("address"))

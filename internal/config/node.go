@@ -44,6 +44,7 @@ func newNode(path string) (*node, error) {
 		StateDir: paths.UserState(),
 		Gateway:  Gateway{Listen: []fleet.Address{{Network: "tcp", Addr: "127.0.0.1:8000"}}, MaxBody: 64 << 20},
 		Metrics:  Metrics{Host: "127.0.0.1", FirstPort: 18081},
+		Sysfs:    "/sys",
 		tables:   map[string]Problem{},
 	}
 	if path == paths.SystemConfig {

@@ -21,7 +21,7 @@ func spread(m *fleet.Model, table value, a Adhoc) error {
 	p, r := &m.Parallel, a.Rank
 	rest := func() int { return max(1, r.Nodes*max(1, r.Devices)/p.Devices(p.Tensor)) }
 	layersOpen := p.Pipeline == 1
-	if p.Tensor == fleet.Auto || a.TensorParallel == "" && !table.at("tensor_parallel").given() && m.Flags.TensorParallel == 0 {
+	if p.Tensor == fleet.Auto || a.leavesTensorOpen(m, table) {
 		p.Tensor = 1
 		p.Tensor = min(rest(), max(1, r.Devices))
 	}

@@ -16,14 +16,6 @@ func (v value) tuningPolicy() string {
 	return ""
 }
 
-func (v value) yesOrNo() bool {
-	yes, ok := v.data.(bool)
-	if !ok {
-		v.mustBe("true or false, without quotes")
-	}
-	return yes
-}
-
 // variants reads strings that each hold other weights, engine flags, or the one and then the other.
 func (v value) variants() (variants []fleet.Variant) {
 	for _, item := range v.items() {

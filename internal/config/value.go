@@ -165,6 +165,17 @@ func (v value) oneOf(choices ...string) string {
 	return ""
 }
 
+func (v value) boolean() bool {
+	if on, ok := v.data.(bool); ok {
+		return on
+	}
+	word := strings.ToLower(v.trimmed())
+	if word != "true" && word != "false" {
+		v.mustBe("true or false")
+	}
+	return word == "true"
+}
+
 func (v value) integer(least, most int) (int, bool) {
 	n, err := strconv.Atoi(strings.TrimSuffix(v.trimmed(), ".0"))
 	if err != nil || n < least || n > most {

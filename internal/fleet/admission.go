@@ -1,6 +1,9 @@
 package fleet
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // How a prompt is measured without a tokenizer.
 const (
@@ -66,15 +69,22 @@ type Limits struct {
 	Detector Detector
 
 	// For the Concurrency detector.
-	Concurrency int     // sequences on each worker, running and waiting: N + B; zero for 100
+	Concurrency int     // sequences on each worker, running and waiting: N + B
 	Headroom    float64 // the share by which a worker may exceed that, for prompts that it has cached
 
 	// For the Utilization detector: where a worker counts as saturated.
-	QueueDepth int     // zero for 5
-	KVUsage    float64 // zero for 0.8
+	QueueDepth int
+	KVUsage    float64
 
 	Policy Policy
 	Goal   Goal // what its Tally judges requests by
+}
+
+// OrDefault fills in the fields whose zero has no meaning of its own. The detectors' defaults are llm-d's.
+func (l Limits) OrDefault() Limits {
+	l.Detector, l.Policy, l.Goal = cmp.Or(l.Detector, AIMD), cmp.Or(l.Policy, LeastLoaded), l.Goal.OrDefault()
+	l.Concurrency, l.QueueDepth, l.KVUsage = cmp.Or(l.Concurrency, 100), cmp.Or(l.QueueDepth, 5), cmp.Or(l.KVUsage, 0.8)
+	return l
 }
 
 // Usage is admission's word on one model.

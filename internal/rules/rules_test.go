@@ -3,12 +3,10 @@ package rules
 
 import (
 	"encoding/json"
-	"flag"
 	"go/ast"
 	"go/parser"
 	"go/token"
 	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -16,10 +14,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
+	"launcherd/internal/golden"
 )
-
-var update = flag.Bool("update", false, "rewrite the list of exported names")
 
 type pkg struct {
 	ImportPath, Name, Dir, Doc string
@@ -91,8 +87,8 @@ func TestEveryPackageSaysWhatItIsFor(t *testing.T) {
 	}
 }
 
-// Whatever is in the list is a promise: lines may be added, with -update, and never removed.
-func TestExportedNamesAreThoseThatWerePromised(t *testing.T) {
+// Whatever is in the list is a promise: lines may be added, and never removed.
+func TestGeneratedListOfExportedNames(t *testing.T) {
 	var names []string
 	for _, p := range packages(t) {
 		if p.Name == "main" || strings.Contains(p.ImportPath+"/", "/internal/") {
@@ -109,17 +105,7 @@ func TestExportedNamesAreThoseThatWerePromised(t *testing.T) {
 		}
 	}
 	slices.Sort(names)
-	got := strings.Join(names, "")
-	const golden = "testdata/exported.txt"
-	if *update {
-		if err := os.WriteFile(golden, []byte(got), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	}
-	want, _ := os.ReadFile(golden)
-	if diff := cmp.Diff(string(want), got); diff != "" {
-		t.Errorf("exported names (-promised +now):\n%s", diff)
-	}
+	golden.File(t, "testdata/exported.txt", strings.Join(names, ""))
 }
 
 func exports(file *ast.File) (names []string) {

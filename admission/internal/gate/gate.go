@@ -4,7 +4,6 @@
 package gate
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -43,27 +42,16 @@ type Gate struct {
 
 // New returns a gate with no workers yet, and one counted as coming.
 func New(limits fleet.Limits) *Gate {
-	limits = withDefaults(limits)
+	limits = limits.OrDefault()
 	return &Gate{
 		limits: limits, window: window.New(limits), pool: pool.New(limits),
 		pinned: map[fleet.Attempt]map[*Call]struct{}{}, coming: true,
 	}
 }
 
-func withDefaults(limits fleet.Limits) fleet.Limits {
-	limits.Detector = cmp.Or(limits.Detector, fleet.AIMD)
-	limits.Policy = cmp.Or(limits.Policy, fleet.LeastLoaded)
-	limits.Goal = limits.Goal.OrDefault()
-	// The detectors' defaults are llm-d's.
-	limits.Concurrency = cmp.Or(limits.Concurrency, 100)
-	limits.QueueDepth = cmp.Or(limits.QueueDepth, 5)
-	limits.KVUsage = cmp.Or(limits.KVUsage, 0.8)
-	return limits
-}
-
 // SetLimits replaces the limits. Calls keep their places and their deadlines.
 func (g *Gate) SetLimits(now time.Time, limits fleet.Limits) {
-	if limits = withDefaults(limits); limits == g.limits {
+	if limits = limits.OrDefault(); limits == g.limits {
 		return
 	}
 	g.limits = limits
