@@ -157,7 +157,7 @@ func TestEveryKeyReadsTheSameHoweverTheFileWasSaved(t *testing.T) {
 				"weights/config.json": "",
 			})
 			equal(t, c, &Config{
-				Path: dir + "/main.toml", StateDir: dir + "/state", ControlSocket: dir + "/run/control.sock", Topology: dir + "/topo.txt",
+				Path: dir + "/main.toml", StateDir: dir + "/state", ControlSocket: dir + "/run/control.sock", Topology: dir + "/topo.txt", Sysfs: "/sys",
 				Gateway: Gateway{MaxBody: 3 << 19, Listen: []fleet.Address{
 					{Network: "tcp", Addr: "0.0.0.0:0"}, {Network: "tcp", Addr: "[::1]:8000"},
 					{Network: "tcp", Addr: "127.0.0.1:8001"}, {Network: "unix", Addr: "/run/gateway.sock"},
