@@ -7,11 +7,32 @@ import (
 	"time"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/stored"
 	"launcherd/launcher/internal/plan"
 	"launcherd/launcher/internal/record"
 	"launcherd/launcher/internal/shim"
 	"launcherd/launcher/internal/site"
 )
+
+// CanAdopt reports why New would fail on a state folder, or would end a worker
+// for the format of its record. It only reads, so another launcher may be at work there.
+func CanAdopt(stateDir string) error {
+	if _, err := readStops(stateDir); err != nil {
+		return err
+	}
+	if _, err := readLayers(stateDir); err != nil {
+		return err
+	}
+	records, err := site.NewHost(stateDir, nil, "").Records.All()
+	for _, r := range records {
+		_, spec := r.Spec()
+		_, pids := r.PIDs()
+		if other, ok := errors.AsType[stored.VersionError](errors.Join(spec, pids)); ok && r.Running() {
+			return other
+		}
+	}
+	return err
+}
 
 // adopt takes over from the records whatever an earlier daemon left.
 func (l *Launcher) adopt() error {
@@ -23,7 +44,7 @@ func (l *Launcher) adopt() error {
 	for _, r := range records {
 		spec, err := r.Spec()
 		if err == nil {
-			l.ports[spec.Attempt.Worker] = spec.MetricsPort
+			l.past.ports[spec.Attempt.Worker] = spec.MetricsPort
 		}
 		if _, ended := r.Exit(); ended == nil {
 			l.reportMissed(r)

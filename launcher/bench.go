@@ -35,7 +35,7 @@ func (l *Launcher) Bench(ctx context.Context, model string) (held context.Contex
 		}
 		under, _ := l.layers.beneath(plain)
 		b.over, b.replicas, l.benches[model] = plan.Digest(under), m.Replicas, b
-		l.relay()
+		l.layAll()
 		return nil
 	})
 	if err != nil {
@@ -51,7 +51,7 @@ func (l *Launcher) Bench(ctx context.Context, model string) (held context.Contex
 		err := l.command(func(time.Time) error {
 			if l.benches[model] == b {
 				l.release(model)
-				l.relay()
+				l.layAll()
 			}
 			return nil
 		})
@@ -100,7 +100,7 @@ func (l *Launcher) StartBench(model string, flags []string) error {
 		l.serial++
 		b.settings = &plan.Bench{Model: overlaid, Digest: plan.Digest(overlaid), Serial: l.serial}
 		m.Summon(now)
-		l.relay()
+		l.layAll()
 		return nil
 	})
 }

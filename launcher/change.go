@@ -119,7 +119,7 @@ func (l *Launcher) become(ctx context.Context, models []fleet.Model, onTrial []s
 	}
 	err := l.command(func(now time.Time) error {
 		l.wanted = want(models, l.stopped).After(l.wanted, now)
-		l.relay()
+		l.layAll()
 		for i := range l.wanted.Models {
 			m := &l.wanted.Models[i]
 			m.OnTrial = slices.Contains(onTrial, fleet.Whole(m.Name))

@@ -51,5 +51,3 @@ func (l *Launcher) noteSharedMemory(w *worker, shared fleet.SharedMemory) {
 			"may have left %s in /dev/shm, in files that could be another program's: remove those that `fuser /dev/shm/*` shows no user of", size(shared.Left))})
 	}
 }
-
-func (l *Launcher) tell(w *worker, e fleet.Event) { l.post(func() { l.record(w, e) }) }

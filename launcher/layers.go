@@ -93,8 +93,8 @@ func (l layers) lay(wanted plan.Wanted) plan.Wanted {
 	return wanted
 }
 
-// relay brings what is wanted into line with the layers and the sweeps.
-func (l *Launcher) relay() {
+// layAll brings what is wanted into line with the layers and the sweeps.
+func (l *Launcher) layAll() {
 	l.wanted = l.layers.lay(l.wanted)
 	l.layBenches()
 }
@@ -136,7 +136,7 @@ func (l *Launcher) Tune(model string, t *fleet.Tuned) error {
 			return err
 		}
 		l.layers.tuned = all
-		l.relay()
+		l.layAll()
 		l.traffic.Record(fleet.Event{Kind: "tuned", Model: model, Message: message})
 		return nil
 	})
@@ -188,5 +188,5 @@ func (l *Launcher) setOverlay(model string, o overlay) {
 	if l.layers.overlays[model] = o; len(o.Flags) == 0 && o.Source == "" {
 		delete(l.layers.overlays, model)
 	}
-	l.relay()
+	l.layAll()
 }

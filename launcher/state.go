@@ -23,7 +23,7 @@ func (l *Launcher) publish(p plan.Plan) {
 	for key, wait := range p.Waits {
 		if id := key.ID; key.Serial == 0 {
 			m, _ := l.wanted.Model(id.Model)
-			w := fleet.WorkerState{Attempt: fleet.Attempt{Worker: id}, Role: m.Role, Phase: fleet.Waiting, Detail: wait.Reason, Blocked: wait.Blocked, Restarts: l.restarts[id]}
+			w := fleet.WorkerState{Attempt: fleet.Attempt{Worker: id}, Role: m.Role, Phase: fleet.Waiting, Detail: wait.Reason, Blocked: wait.Blocked, Restarts: l.past.restarts[id]}
 			unplaced[fleet.Whole(id.Model)] = append(unplaced[fleet.Whole(id.Model)], w)
 		}
 	}
@@ -59,7 +59,7 @@ func (l *Launcher) workerState(w *worker, p plan.Plan) fleet.WorkerState {
 	s := fleet.WorkerState{
 		Attempt: w.spec.Attempt, Phase: w.Phase, Detail: wait.Reason, Blocked: wait.Blocked, Since: w.Since,
 		Devices: w.Placement.Devices, Pool: w.Placement.Pool, PID: w.pid, Address: w.spec.Address, MetricsPort: w.spec.MetricsPort,
-		Restarts: l.restarts[w.ID()], Replacing: p.Leaving[w.Key()],
+		Restarts: l.past.restarts[w.ID()], Replacing: p.Leaving[w.Key()],
 		FailedStarts: w.FailedStarts, Failure: w.Failure, RetryAt: w.RetryAt, Revision: w.revision,
 		Role: w.Role, Instance: w.instance, Benched: w.Bench != 0,
 	}
@@ -95,35 +95,10 @@ func (l *Launcher) modelState(m plan.Model, placed []*worker, workers []fleet.Wo
 	}
 	workers = append(states, workers...)
 	slices.SortStableFunc(workers, func(a, b fleet.WorkerState) int { return a.Attempt.Worker.Compare(b.Attempt.Worker) })
-	routes := fleet.Routes{Serving: plan.Through(direct, roster, frontend, m.Flags.MaxNumSeqs*m.Parallel.Data), Cards: l.cards[m.Name]}
+	routes := fleet.Routes{Serving: plan.Through(direct, roster, frontend, m.Flags.MaxNumSeqs*m.Parallel.Data), Cards: l.past.cards[m.Name]}
 	routes.Coming, routes.Reason = plan.Outlook(m, workers)
 	return fleet.ModelState{
 		Model: m.Model, Layers: m.Layers, Removed: l.wanted.Index(m.Name) < 0, Stopped: m.Stopped, Asleep: m.Asleep(),
-		Routes: routes, Roster: roster, Workers: workers, Warnings: l.warnings[m.Name],
+		Routes: routes, Roster: roster, Workers: workers, Warnings: l.announced.warnings[m.Name],
 	}
-}
-
-// announce records, once each, the doubts and obstacles that a plan has found.
-func (l *Launcher) announce(p plan.Plan) {
-	if !p.Placed {
-		return
-	}
-	warnings := map[string][]string{}
-	for _, w := range p.Warnings {
-		if w.Model = fleet.Whole(w.Model); slices.Contains(warnings[w.Model], w.Text) {
-			continue // it is true of both roles
-		}
-		if warnings[w.Model] = append(warnings[w.Model], w.Text); !slices.Contains(l.warnings[w.Model], w.Text) {
-			l.traffic.Record(fleet.Event{Kind: "warning", Model: w.Model, Message: w.Model + ": " + w.Text, Trouble: true})
-		}
-	}
-	blocked := map[string]bool{}
-	for _, key := range slices.SortedFunc(maps.Keys(p.Waits), plan.Key.Compare) {
-		if id, wait := key.ID, p.Waits[key]; wait.Blocked && !blocked[id.Model] {
-			if blocked[id.Model] = true; !l.blocked[id.Model] {
-				l.traffic.Record(fleet.Event{Kind: "unplaced", Model: fleet.Whole(id.Model), Worker: id.String(), Message: wait.Reason, Trouble: true})
-			}
-		}
-	}
-	l.warnings, l.blocked = warnings, blocked
 }

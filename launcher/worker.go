@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os/exec"
+	"slices"
 	"time"
 
 	"launcherd/internal/fleet"
@@ -73,6 +75,10 @@ func (l *Launcher) add(planned plan.Worker, spec record.Spec) *worker {
 	return w
 }
 
+func (l *Launcher) sorted() []*worker {
+	return slices.SortedFunc(maps.Values(l.workers), func(a, b *worker) int { return a.Key().Compare(b.Key()) })
+}
+
 func (l *Launcher) setLoaded(m plan.Model, loaded bool, now time.Time, kind, message string) {
 	l.wanted.Models[l.wanted.Index(m.Name)].SetLoaded(loaded, now)
 	l.traffic.Record(fleet.Event{Kind: kind, Model: fleet.Whole(m.Name), Message: m.Name + " " + message})
@@ -81,14 +87,14 @@ func (l *Launcher) setLoaded(m plan.Model, loaded bool, now time.Time, kind, mes
 func (l *Launcher) start(w *worker, m fleet.Model, now time.Time) {
 	id := w.ID()
 	if w.Phase == fleet.Failed {
-		l.restarts[id]++
+		l.past.restarts[id]++
 	}
 	w.Take(plan.Start, now)
 	for _, index := range w.Placement.Devices { // from now on, its own use could not be told from what was left
 		delete(l.hardware.leftovers, index)
 	}
-	l.attempts[id] = max(l.attempts[id]+1, l.host.Records.Next(id).Number)
-	w.spec.Attempt, w.step = fleet.Attempt{Worker: id, Number: l.attempts[id]}, "launching"
+	l.past.attempts[id] = max(l.past.attempts[id]+1, l.host.Records.Next(id).Number)
+	w.spec.Attempt, w.step = fleet.Attempt{Worker: id, Number: l.past.attempts[id]}, "launching"
 	launch, err := l.describe(w, m)
 	if err != nil {
 		l.ended(w, fleet.Diagnosis{Reason: err.Error(), Permanent: errors.Is(err, errNoEngine)})
@@ -130,9 +136,9 @@ func (l *Launcher) describe(w *worker, m fleet.Model) (site.Launch, error) {
 }
 
 func (l *Launcher) openPort(id fleet.WorkerID) (int, error) {
-	port, err := l.traffic.MetricsPort(id, l.ports)
+	port, err := l.traffic.MetricsPort(id, l.past.ports)
 	if err == nil {
-		l.ports[id] = port
+		l.past.ports[id] = port
 	}
 	return port, err
 }
@@ -149,8 +155,8 @@ func (l *Launcher) serve(w *worker, r record.Ready) {
 	w.Enter(fleet.Ready, r.At)
 	w.LoadTime, w.revision = r.At.Sub(w.spec.Started), r.Revision
 	w.instance, w.roster = r.Instance, fleet.Roster{}
-	if l.warm[w.Digest] = true; w.Placement.Pool != fleet.Short && w.Bench == 0 { // whose cards may tell of another context
-		l.cards[w.ID().Model] = r.Cards
+	if l.past.warm[w.Digest] = true; w.Placement.Pool != fleet.Short && w.Bench == 0 { // whose cards may tell of another context
+		l.past.cards[w.ID().Model] = r.Cards
 	}
 }
 
@@ -181,7 +187,7 @@ func (l *Launcher) ended(w *worker, why fleet.Diagnosis) {
 	now := time.Now()
 	w.pid = 0
 	l.hardware.changed(now)
-	why.Permanent = why.Permanent && !l.warm[w.Digest] // these settings have served, so they can again
+	why.Permanent = why.Permanent && !l.past.warm[w.Digest] // these settings have served, so they can again
 	switch w.End(why, now) {
 	case plan.Stopped, plan.Hung:
 		l.record(w, fleet.Event{Kind: "stopped", Message: "has stopped"})
@@ -192,19 +198,4 @@ func (l *Launcher) ended(w *worker, why fleet.Diagnosis) {
 		event.Requests = l.traffic.Requests(w.spec.Attempt)
 		l.record(w, event)
 	}
-}
-
-func failure(kind, what string, w *worker) fleet.Event {
-	next := "it will not be tried again unasked"
-	if !w.RetryAt.IsZero() {
-		next = fmt.Sprintf("next try in %s", w.RetryAt.Sub(w.Since))
-	}
-	return fleet.Event{Kind: kind, Message: fmt.Sprintf("%s: %s (%s)", what, w.Failure.Reason, next), Line: w.Failure.Line, Trouble: true}
-}
-
-// record logs an event of a worker, whose name begins the message.
-func (l *Launcher) record(w *worker, e fleet.Event) {
-	e.Model, e.Worker, e.Attempt = fleet.Whole(w.ID().Model), w.ID().String(), w.spec.Attempt.Number
-	e.Message = e.Worker + " " + e.Message
-	l.traffic.Record(e)
 }
