@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -14,9 +16,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"launcherd/internal/api"
+	"launcherd/internal/confd"
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
-	"launcherd/internal/keyring"
 	"launcherd/internal/paths"
 )
 
@@ -40,7 +42,7 @@ type keyChange struct {
 }
 
 func (a *app) keyAddCommand() *cobra.Command {
-	var s keyring.Settings
+	var s confd.KeySettings
 	cmd := &cobra.Command{
 		Use:   "add NAME",
 		Short: "Make a key and print its secret",
@@ -51,15 +53,15 @@ the gateway refuses clients that have none. A running daemon takes it up at once
   launcherctl key add webui --tenant-header X-OpenWebUI-User-Id`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ring, err := a.keyring()
+			main, err := a.mainFile()
 			if err != nil {
 				return err
 			}
-			change := keyChange{Name: args[0], File: ring.SecretFile(args[0])}
-			if change.Secret, err = ring.Add(change.Name, s); err != nil {
-				return refusedAsUsage(err)
+			change := keyChange{Name: args[0], File: main.SecretFile(args[0])}
+			if change.Secret, err = main.AddKey(change.Name, s); err != nil {
+				return unchanged(err)
 			}
-			return a.announce(cmd.Context(), ring, change, fmt.Sprintf("Key %q is added, with its secret in %s.", change.Name, change.File))
+			return a.announce(cmd.Context(), main, change, fmt.Sprintf("Key %q is added, with its secret in %s.", change.Name, change.File))
 		},
 	}
 	flags := cmd.Flags()
@@ -78,40 +80,44 @@ func (a *app) keyRemoveCommand() *cobra.Command {
 		Short: "Delete a key that add made",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ring, err := a.keyring()
+			main, err := a.mainFile()
 			if err != nil {
 				return err
 			}
-			if err := ring.Remove(args[0], force); err != nil {
-				return refusedAsUsage(err)
+			if err := main.RemoveKey(args[0], force); err != nil {
+				return unchanged(err)
 			}
-			return a.announce(cmd.Context(), ring, keyChange{Name: args[0]}, fmt.Sprintf("Key %q is removed.", args[0]))
+			return a.announce(cmd.Context(), main, keyChange{Name: args[0]}, fmt.Sprintf("Key %q is removed.", args[0]))
 		},
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "remove even the last key, which opens the gateway to anyone who can reach it")
 	return cmd
 }
 
-func (a *app) keyring() (keyring.Ring, error) {
+func (a *app) mainFile() (confd.Main, error) {
 	path := a.configFile()
 	if path == "" {
-		return "", usagef("there is no configuration to hold keys: make %s (it may be empty) or, for the service, %s; or name a file with --config",
+		return "", usagef("there is no configuration: make %s (it may be empty) or, for the service, %s; or name a file with --config",
 			paths.UserConfig(), paths.SystemConfig)
 	}
 	path, err := filepath.Abs(path)
-	return keyring.Ring(path), err
+	return confd.Main(path), err
 }
 
-func refusedAsUsage(err error) error {
-	if errors.As(err, new(keyring.Refusal)) {
+// unchanged words the failure of a change to the configuration's files.
+func unchanged(err error) error {
+	switch {
+	case errors.As(err, new(confd.Refusal)):
 		return usageError{err}
+	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0:
+		return fmt.Errorf("%w: use sudo, or name a configuration of your own with --config", err)
 	}
 	return err
 }
 
 // announce tells the daemon of a change that is already on disk, and then the operator how that went.
-func (a *app) announce(ctx context.Context, ring keyring.Ring, change keyChange, done string) error {
-	reloadErr := a.reloadKeys(ctx, ring, change)
+func (a *app) announce(ctx context.Context, main confd.Main, change keyChange, done string) error {
+	reloadErr := a.reloadKeys(ctx, main, change)
 	change.Live = reloadErr == nil
 	if err := a.print(change, func(w io.Writer) {
 		if change.Secret != "" {
@@ -125,7 +131,7 @@ func (a *app) announce(ctx context.Context, ring keyring.Ring, change keyChange,
 		fmt.Fprintln(a.log, done, "The change is live.")
 	case errors.Is(reloadErr, api.ErrNoDaemon):
 		fmt.Fprintln(a.log, done, "No launcherd runs on this configuration; it will see the change when it starts.")
-		if _, err := config.LoadAccess(string(ring)); err != nil {
+		if _, err := config.LoadAccess(string(main)); err != nil {
 			fmt.Fprintf(a.log, "It will not start until this is mended:\n%v\n", err)
 		}
 	default:
@@ -137,10 +143,10 @@ func (a *app) announce(ctx context.Context, ring keyring.Ring, change keyChange,
 
 // reloadKeys asks only the daemon on this configuration's socket, and then looks at
 // its keys: one that runs on another file rereads that, and reports success.
-func (a *app) reloadKeys(ctx context.Context, ring keyring.Ring, change keyChange) (err error) {
+func (a *app) reloadKeys(ctx context.Context, main confd.Main, change keyChange) (err error) {
 	socket := a.socketPath
 	if socket == "" {
-		if socket, err = config.Socket(string(ring)); err != nil {
+		if socket, err = config.Socket(string(main)); err != nil {
 			return err
 		}
 	}
@@ -154,7 +160,7 @@ func (a *app) reloadKeys(ctx context.Context, ring keyring.Ring, change keyChang
 	}
 	has := slices.ContainsFunc(status.Keys, func(k fleet.KeyUsage) bool { return k.Name == change.Name })
 	if added := change.Secret != ""; has != added {
-		return fmt.Errorf("the launcherd on %s does not read %s: name its file with --config", socket, ring)
+		return fmt.Errorf("the launcherd on %s does not read %s: name its file with --config", socket, main)
 	}
 	return nil
 }
@@ -176,11 +182,11 @@ func (a *app) keyListCommand() *cobra.Command {
 		Short: "List the configured keys, without their secrets",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			ring, err := a.keyring()
+			main, err := a.mainFile()
 			if err != nil {
 				return err
 			}
-			keys, problems, err := config.ReadKeys(string(ring))
+			keys, problems, err := config.ReadKeys(string(main))
 			if err != nil {
 				return err
 			}

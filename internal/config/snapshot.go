@@ -26,7 +26,7 @@ func (s Snapshot) Load() (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	n.report.files = shelf{s, true}
+	n.report.files = shelf{Snapshot: s, replayed: true}
 	return n.load()
 }
 
@@ -34,11 +34,13 @@ func (s Snapshot) Load() (*Config, error) {
 type shelf struct {
 	Snapshot
 	replayed bool
+	edit     Edit // laid over the disk
 }
 
 func (s *shelf) list(main string) (files []string, err error) {
 	if !s.replayed {
 		s.Files, err = filesOf(main)
+		s.Files = s.edit.list(s.Files)
 	}
 	return s.Files, err
 }
@@ -49,7 +51,7 @@ func (s *shelf) read(path string) (string, error) {
 	} else if s.replayed {
 		return "", fs.ErrNotExist
 	}
-	text, err := readText(path)
+	text, err := s.edit.read(path)
 	if err != nil {
 		return "", err
 	}

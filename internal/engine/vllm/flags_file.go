@@ -75,6 +75,10 @@ func loadFlagFile(path string) (map[string]any, error) {
 	if len(data) > maxFlagFileBytes {
 		return nil, errors.New("the file is larger than 1 MiB: is it the right one?")
 	}
+	return parseFlagFile(data)
+}
+
+func parseFlagFile(data []byte) (map[string]any, error) {
 	var document any // decoding into a map would quote a stray value in its error
 	if err := yaml.Unmarshal(data, &document); err != nil {
 		return nil, err
