@@ -94,7 +94,7 @@ func TestEachKindOfHoldMovesAWorkerInItsOwnWay(t *testing.T) {
 			w.pass(leaseDrain)
 			w.expect(t, c.afterABriefDrain...)
 			old.InFlight = 0
-			if w.Run(); len(w.Workers) != 1 || w.Workers[0].shares(*old) {
+			if w.Run(); len(w.Workers) != 1 || w.Workers[0].Shares(*old) {
 				t.Errorf("left with %d workers, the first on %v", len(w.Workers), w.Workers[0].Placement.Devices)
 			}
 		})
@@ -110,7 +110,7 @@ func TestA4AWorkerThatCannotBeKilledKeepsItsGPUAndTheModelMovesOn(t *testing.T) 
 	w.expect(t)
 	w.Now = w.Plan.Wake
 	w.expect(t, "start m/0")
-	if wait := w.Plan.Waits[stuck.Key()]; w.worker("m", 0).shares(*stuck) || !strings.Contains(wait.Reason, "VLLM::EngineCore pid 7") {
+	if wait := w.Plan.Waits[stuck.Key()]; w.worker("m", 0).Shares(*stuck) || !strings.Contains(wait.Reason, "VLLM::EngineCore pid 7") {
 		t.Errorf("the successor is on %v, and the stuck worker says %q", w.worker("m", 0).Placement.Devices, wait.Reason)
 	}
 }

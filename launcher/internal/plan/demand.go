@@ -97,7 +97,7 @@ func (p *planner) loadAsked() {
 		case len(placed) > 0:
 			p.add(Action{Verb: Load, Key: first})
 		case len(unplacedOf(result, m.Name)) > 0:
-			p.makeRoom(wanted, unplacedOf(result, m.Name))
+			p.makeRoom(wanted, unplacedOf(result, m.Name), p.tenants(m))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -101,4 +102,59 @@ func TestBusyModelsTakeEvenTurnsAndServeForMostOfTheTime(t *testing.T) {
 			t.Errorf("%s served for %.0f%% of the time", m.Name, 100*share)
 		}
 	}
+}
+
+// layout lists each worker with its devices.
+func (w world) layout() string {
+	var places []string
+	for _, worker := range w.Workers {
+		places = append(places, worker.ID().String()+":"+fleet.JoinIndexes(worker.Placement.Devices))
+	}
+	return strings.Join(places, " ")
+}
+
+func (w world) expectLayout(t *testing.T, want string) {
+	t.Helper()
+	if w.Run(); w.layout() != want {
+		t.Fatalf("the workers are %s, want %s", w.layout(), want)
+	}
+}
+
+func TestAFillBorrowsTheGPUsOfAModelThatIsNotLoaded(t *testing.T) {
+	m := onDemand("m", 2)
+	m.Devices = []int{0, 1}
+	w := newWorld(3, model("fill", fleet.Fill, 1), m)
+	w.expectLayout(t, "fill/0:2 fill/1:0 fill/2:1")
+	w.request("m")
+	w.expectLayout(t, "fill/0:2 m/0:0,1")
+	w.pass(m.IdleTimeout)
+	w.expectLayout(t, "fill/0:2 fill/1:0 fill/2:1")
+}
+
+func TestEveryReplicaGetsItsGPUsBackFromAFill(t *testing.T) {
+	m := onDemand("m", 1)
+	m.Replicas = 2
+	w := newWorld(5, model("fill", fleet.Fill, 2), m)
+	w.expectLayout(t, "fill/0:2,3 fill/1:0,1")
+	w.request("m") // which finds one GPU free
+	w.expectLayout(t, "fill/0:2,3 m/0:4 m/1:0")
+}
+
+func TestAFillGivesBackWhicheverWorkerIsInTheWay(t *testing.T) {
+	w := newWorld(2, model("fill", fleet.Fill, 1))
+	w.expectLayout(t, "fill/0:0 fill/1:1")
+	m := onDemand("m", 1)
+	m.Devices = []int{0}
+	w.Wanted.Models = append(w.Wanted.Models, m)
+	w.request("m")
+	w.expectLayout(t, "fill/1:1 m/0:0")
+}
+
+func TestAFillLeavesItsShareToAModelThatIsNotLoaded(t *testing.T) {
+	m := onDemand("m", 1)
+	m.Memory.Fraction = 0.2
+	w := newWorld(1, model("fill", fleet.Fill, 1), m)
+	w.Run()
+	w.use("m", fleet.Usage{Queued: 1})
+	w.expect(t, "load m", "start m/0")
 }

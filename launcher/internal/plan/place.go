@@ -23,11 +23,11 @@ func (p *planner) place() {
 		switch unplaced := unplacedOf(result, m.Name); {
 		case len(unplaced) == 0:
 		case !m.OnDemand:
-			p.makeRoom(p.wanted, unplaced)
+			p.makeRoom(p.wanted, unplaced, p.tenants(m))
 		case len(placedOf(result, m.Name))+len(p.workersOf(m.Name)) == 0 && !unplaced[0].Passing: // it has to ask again, in its turn
 			p.unload(m, "it has no "+p.Hardware.Kind.Noun()+"s")
-		default:
-			p.awaitDevices(unplaced)
+		default: // it has had its turn against other on-demand models
+			p.makeRoom(p.wanted, unplaced, slices.DeleteFunc(p.tenants(m), func(t tenant) bool { return t.extra == nil }))
 		}
 	}
 	fresh := slices.DeleteFunc(result.Workers, func(placed fleet.Placement) bool { return has(kept, placed.Worker) })
@@ -37,9 +37,10 @@ func (p *planner) place() {
 	p.restoreLongPools()
 }
 
+// isExtra reports whether a fill could do without a new worker.
 func (p *planner) isExtra(placed fleet.Placement) bool {
 	m, _ := p.wanted.Model(placed.Worker.Model)
-	return m.Replicas == fleet.Fill && placed.Worker.Replica > 0
+	return m.Replicas == fleet.Fill && (placed.Worker.Replica > 0 || placed.Pool != fleet.Long && len(p.staying(m)) > 0)
 }
 
 // claim places workers, unless the node is about to change. A tenant stays off devices that are promised.

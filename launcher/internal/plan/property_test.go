@@ -48,6 +48,7 @@ func TestNoOrderOfEventsBreaksASafetyRuleOrKeepsTheNodeFromSettling(t *testing.T
 				t.Fatalf("%s is left as %+v: %s", worker.ID(), *worker, w.Plan.Waits[worker.Key()].Reason)
 			}
 		}
+		w.expectNoIdleGPU(t)
 		for _, m := range w.Wanted.Models {
 			if m.OnDemand {
 				w.use(m.Name, fleet.Usage{Queued: 1})
@@ -60,6 +61,20 @@ func TestNoOrderOfEventsBreaksASafetyRuleOrKeepsTheNodeFromSettling(t *testing.T
 			w.use(m.Name, fleet.Usage{})
 		}
 	})
+}
+
+// expectNoIdleGPU fails if a fill could have another worker on a GPU that no model keeps for itself.
+func (w world) expectNoIdleGPU(t *rapid.T) {
+	fills := func(m Model) bool { return m.runs() && m.Replicas == fleet.Fill && m.Parallel.Tensor == 1 }
+	keeps := func(m Model) bool { return m.Stopped || m.Asleep() && m.Memory.Fraction > 0 }
+	if !slices.ContainsFunc(w.Wanted.Models, fills) || slices.ContainsFunc(w.Wanted.Models, keeps) {
+		return
+	}
+	for _, d := range w.Seen.Hardware.Devices {
+		if d.Hold.Reason == "" && !slices.ContainsFunc(w.Workers, func(o *Worker) bool { return slices.Contains(o.Placement.Devices, d.Index) }) {
+			t.Fatalf("GPU %d is idle beside %s", d.Index, w.layout())
+		}
+	}
 }
 
 func redraw(t *rapid.T, m *Model) {
@@ -142,7 +157,7 @@ func (w world) settleSafely(t *rapid.T) []Action {
 		if was.Phase.Alive() && !slices.Contains(w.Workers, worker) {
 			t.Fatalf("%s was forgotten while it had processes", was.ID())
 		}
-		busy := was.InFlight > 0 || was.Adopted && w.Seen.Shared
+		busy := was.Bench == 0 && (was.InFlight > 0 || was.Adopted && w.Seen.Shared) // no gate sends to a sweep's worker
 		if cut := busy && was.Phase == fleet.Ready && worker.Phase == fleet.Stopping; cut && !w.onHold(was, fleet.Quarantine) {
 			t.Fatalf("%s was stopped with no time to finish its requests", was.ID())
 		}
@@ -156,7 +171,7 @@ func (w world) settleSafely(t *rapid.T) []Action {
 		}
 		for _, b := range w.Workers {
 			switch {
-			case a == b || !a.shares(*b):
+			case a == b || !a.Shares(*b):
 			case a.Placement.Memory == 0 || b.Placement.Memory == 0:
 				t.Fatalf("%s and %s share a GPU that one of them has whole", a.ID(), b.ID())
 			case a.Phase == fleet.Starting && b.Phase == fleet.Starting:

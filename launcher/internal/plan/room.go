@@ -29,33 +29,42 @@ func (t tenant) String() string {
 
 // tenants returns those of other models, in the order in which they give way:
 // idle models, least recently used first, then extra workers, then busy models.
-func (p *planner) tenants(but string) []tenant {
+func (p *planner) tenants(asker Model) []tenant {
 	var idle, extra, busy []tenant
 	byUse := slices.SortedStableFunc(slices.Values(p.wanted.Models), func(a, b Model) int { return a.LastUsed.Compare(b.LastUsed) })
 	for _, m := range byUse {
 		switch {
-		case m.Name == but || !m.runs():
+		case m.Name == asker.Name || !m.runs():
 		case m.OnDemand && m.Busy:
 			busy = append(busy, tenant{model: m})
 		case m.OnDemand:
 			idle = append(idle, tenant{model: m})
 		case m.Replicas == fleet.Fill:
-			staying := slices.DeleteFunc(p.workersOf(m.Name), func(w Worker) bool { return p.fateOf(w).when == Now })
-			for i := len(staying) - 1; i > 0; i-- {
-				extra = append(extra, tenant{m, &staying[i]})
+			// The one that it keeps is the first that is not in the way.
+			staying := p.staying(m)
+			keeps := max(0, slices.IndexFunc(staying, func(w Worker) bool {
+				return w.Placement.Pool == fleet.Long || !overlap(w.Placement.Devices, asker.Devices)
+			}))
+			for i := range slices.Backward(staying) {
+				if i != keeps {
+					extra = append(extra, tenant{m, &staying[i]})
+				}
 			}
 		}
 	}
 	return slices.Concat(idle, extra, busy)
 }
 
+func (p *planner) staying(m Model) []Worker {
+	return slices.DeleteFunc(p.workersOf(m.Name), func(w Worker) bool { return p.fateOf(w).when == Now })
+}
+
 // makeRoom sees to workers of one model that have no place. If tenants or
 // workers that are leaving anyway are in their way, the devices are promised to
 // them and the tenants are sent off.
-func (p *planner) makeRoom(wanted Wanted, unplaced []placement.Unplaced) {
+func (p *planner) makeRoom(wanted Wanted, unplaced []placement.Unplaced, tenants []tenant) {
 	name := unplaced[0].Worker.Model
 	p.awaitDevices(unplaced)
-	tenants := p.tenants(name)
 	if p.Hardware.Stale || unplaced[0].Invalid || len(tenants) == 0 && p.find(p.leaves) == nil {
 		return
 	}

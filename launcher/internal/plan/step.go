@@ -113,7 +113,7 @@ func (p *planner) start(w *Worker, m Model) {
 		return
 	}
 	// An engine sizes its cache by what it sees free, so nothing else on its devices may be changing.
-	if neighbour := p.find(func(o Worker) bool { return o.changing() && o.shares(*w) }); neighbour != nil {
+	if neighbour := p.find(func(o Worker) bool { return o.changing() && o.Shares(*w) }); neighbour != nil {
 		p.Waits[w.Key()] = Wait{Reason: fmt.Sprintf("waiting for %s, which shares a GPU with it", neighbour.ID()), Blocked: p.stuck(*neighbour)}
 		return
 	}

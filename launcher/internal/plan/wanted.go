@@ -40,6 +40,10 @@ func (m Model) Asleep() bool { return m.OnDemand && !m.Loaded && !m.Stopped }
 func (m Model) runs() bool  { return !m.Stopped && !m.Asleep() }
 func (m Model) waits() bool { return m.Asleep() && !m.Asked.IsZero() }
 
+// lends reports whether a fill may have the model's room for now. A share of a device
+// could not be taken back, since an engine never gives up a part of its memory.
+func (m Model) lends() bool { return m.Asleep() && m.Memory == fleet.Share{} }
+
 // Wanted is what the node should run.
 type Wanted struct {
 	Models  []Model
@@ -77,28 +81,50 @@ func (w Wanted) loaded(name string, loaded bool) Wanted {
 	return w
 }
 
-// Place says where the workers that should run do or would. Models that are
-// stopped or asleep are placed too, so that one which fills the node leaves them
-// room to start, unless that keeps a running model off it.
+// Place says where the workers that should run do or would. Models that are stopped or
+// asleep are placed too, so that the others leave them the room to start, unless that
+// keeps a running model off the node. A fill then borrows the room of those that lend it.
 func (w Wanted) Place(inv fleet.Inventory, kept []fleet.Placement) placement.Result {
-	var running, resting []placement.Want
 	for _, m := range w.Models {
-		if m.Role == fleet.Frontend {
-			if id := (fleet.WorkerID{Model: m.Name}); !has(kept, id) {
-				kept = append(slices.Clip(kept), fleet.Placement{Worker: id, Why: "it needs no device"})
-			}
-		} else if want := (placement.Want{Model: m.Model, Shape: m.Shape}); m.runs() {
-			running = append(running, want)
-		} else {
-			resting = append(resting, want)
+		if id := (fleet.WorkerID{Model: m.Name}); m.Role == fleet.Frontend && !has(kept, id) {
+			kept = append(slices.Clip(kept), fleet.Placement{Worker: id, Why: "it needs no device"})
 		}
 	}
-	unwanted := func(id fleet.WorkerID) bool { _, ok := w.Running(id); return !ok }
-	result := placement.Place(inv, append(running, resting...), kept)
-	result.Unplaced = slices.DeleteFunc(result.Unplaced, func(u placement.Unplaced) bool { return unwanted(u.Worker) })
-	if len(resting) > 0 && len(result.Unplaced) > 0 {
-		result = placement.Place(inv, running, kept)
+	running := w.wants(Model.runs)
+	keeping := w.wants(func(m Model) bool { return !m.runs() && !m.lends() })
+	lending := w.wants(Model.lends)
+	place := func(kept []fleet.Placement, resting ...placement.Want) placement.Result {
+		result := placement.Place(inv, slices.Concat(running, resting), kept)
+		result.Unplaced = slices.DeleteFunc(result.Unplaced, func(u placement.Unplaced) bool { return !w.runs(u.Worker) })
+		return result
 	}
-	result.Workers = slices.DeleteFunc(result.Workers, func(p fleet.Placement) bool { return unwanted(p.Worker) })
+
+	result := place(kept, slices.Concat(keeping, lending)...)
+	switch fills := slices.ContainsFunc(running, func(o placement.Want) bool { return o.Model.Replicas == fleet.Fill }); {
+	case len(result.Unplaced) > 0 && len(keeping)+len(lending) > 0:
+		result = place(kept)
+	case fills && len(lending) > 0:
+		lent := func(p fleet.Placement) bool {
+			m, _ := w.Model(p.Worker.Model)
+			return m.lends() && !has(kept, p.Worker)
+		}
+		result = place(slices.DeleteFunc(result.Workers, lent), keeping...)
+	}
+	result.Workers = slices.DeleteFunc(result.Workers, func(p fleet.Placement) bool { return !w.runs(p.Worker) })
 	return result
+}
+
+func (w Wanted) runs(id fleet.WorkerID) bool {
+	_, ok := w.Running(id)
+	return ok
+}
+
+// wants returns those of the models that need devices and pass the test.
+func (w Wanted) wants(test func(Model) bool) (wants []placement.Want) {
+	for _, m := range w.Models {
+		if m.Role != fleet.Frontend && test(m) {
+			wants = append(wants, placement.Want{Model: m.Model, Shape: m.Shape})
+		}
+	}
+	return wants
 }

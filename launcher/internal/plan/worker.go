@@ -86,7 +86,9 @@ func (w Worker) coming() bool {
 }
 
 func (w Worker) succeeds(other Worker) bool { return w.ID() == other.ID() && w.Serial > other.Serial }
-func (w Worker) shares(other Worker) bool {
+
+// Shares reports whether two workers have a device in common.
+func (w Worker) Shares(other Worker) bool {
 	return overlap(w.Placement.Devices, other.Placement.Devices)
 }
 
