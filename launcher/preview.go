@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"launcherd/internal/engine/dynamo"
 	"launcherd/internal/fleet"
@@ -21,7 +22,7 @@ func Preview(ctx context.Context, o Options) (fleet.Preview, error) {
 	if err != nil {
 		return fleet.Preview{}, err
 	}
-	return f.preview(f.inventory, f.running)
+	return f.vetted(ctx, f.inventory, f.running)
 }
 
 // Check is Preview for the node with nothing on it. What happens to use a GPU
@@ -31,19 +32,7 @@ func Check(ctx context.Context, o Options) (fleet.Preview, error) {
 	if err != nil {
 		return fleet.Preview{}, err
 	}
-	p, err := f.preview(plan.Idle(f.inventory), nil)
-	for _, m := range o.Models {
-		if m.Dynamo == nil {
-			continue
-		}
-		switch err := dynamo.Check(ctx, m, f.host.Env(m)); {
-		case errors.Is(err, dynamo.ErrUnfit):
-			p.Unplaced = append(p.Unplaced, fleet.Remark{Model: m.Name, Message: err.Error(), Invalid: true})
-		case err != nil:
-			p.Warnings = append(p.Warnings, fleet.Remark{Model: m.Name, Message: err.Error()})
-		}
-	}
-	return p, err
+	return f.vetted(ctx, plan.Idle(f.inventory), nil)
 }
 
 // A forecast is all that a preview goes by.
@@ -89,6 +78,23 @@ func foresee(ctx context.Context, o Options) (*forecast, error) {
 	return f, nil
 }
 
+// vetted is preview, with what keeps a Dynamo runtime from running its models.
+func (f *forecast) vetted(ctx context.Context, inv fleet.Inventory, running []record.Spec) (fleet.Preview, error) {
+	p, err := f.preview(inv, running)
+	for _, m := range f.wanted.Models {
+		if m.Dynamo == nil || !m.Role.Answers() {
+			continue
+		}
+		switch err := dynamo.Check(ctx, m.Model, f.host.Env(m.Model)); {
+		case errors.Is(err, dynamo.ErrUnfit):
+			p.Unplaced = append(p.Unplaced, fleet.Remark{Model: m.Name, Message: err.Error(), Invalid: true})
+		case err != nil:
+			p.Warnings = append(p.Warnings, fleet.Remark{Model: m.Name, Message: err.Error()})
+		}
+	}
+	return p, err
+}
+
 // preview rehearses the change, and then a request for each model that would not be loaded.
 func (f *forecast) preview(inv fleet.Inventory, running []record.Spec) (fleet.Preview, error) {
 	workers := make([]plan.Worker, len(running))
@@ -112,6 +118,9 @@ func (f *forecast) preview(inv fleet.Inventory, running []record.Spec) (fleet.Pr
 				return p, err
 			}
 			planned.OnSpare = slices.Contains(change.Spared, w.ID())
+			if ousted := displaced(change, r, *w); ousted != nil {
+				planned.Why += "; in place of " + strings.Join(ousted, " and ")
+			}
 			p.Workers = append(p.Workers, planned)
 		}
 		p.Unplaced, p.Warnings = append(p.Unplaced, unplaced(r.Plan, m.Name)...), append(p.Warnings, doubts(r.Plan, m.Name)...)
@@ -142,6 +151,17 @@ func (f *forecast) planned(inv fleet.Inventory, m plan.Model, w plan.Worker, run
 		planned.Change = "replace"
 	}
 	return planned, err
+}
+
+// displaced names the workers that have left the devices of w between two rehearsals.
+func displaced(before, after *plan.Rehearsal, w plan.Worker) (names []string) {
+	for _, o := range before.Workers {
+		stays := slices.ContainsFunc(after.Workers, func(a *plan.Worker) bool { return a.Key() == o.Key() })
+		if o.Shares(w) && !stays {
+			names = append(names, o.ID().String())
+		}
+	}
+	return names
 }
 
 func unplaced(p plan.Plan, model string) (remarks []fleet.Remark) {
