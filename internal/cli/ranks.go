@@ -104,15 +104,18 @@ func countDevices(ctx context.Context, c *config.Config) (int, error) {
 		return 0, err
 	}
 	inventory, err := read(ctx)
+	if inventory.Kind == fleet.TPU {
+		return 0, usagef("--nnodes is for GPUs, and this node has TPUs, whose hosts launcherd cannot join into a slice: leave it out, and serve a model that fits one host")
+	}
 	return usableDevices(inventory, c.Models[0].Devices), err
 }
 
-// usableDevices counts as vLLM does, for which a chip may be two. It leaves out those that the model's
-// list does, and those with a hold, which is how the ones outside CUDA_VISIBLE_DEVICES are listed.
+// usableDevices leaves out those that the model's list does, and those with
+// a hold, which is how the ones outside CUDA_VISIBLE_DEVICES are listed.
 func usableDevices(inventory fleet.Inventory, listed []int) (count int) {
 	for _, d := range inventory.Devices {
 		if d.Hold.Reason == "" && (len(listed) == 0 || slices.Contains(listed, d.Index)) {
-			count += max(d.Ranks, 1)
+			count++
 		}
 	}
 	return count

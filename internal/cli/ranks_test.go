@@ -1,9 +1,14 @@
 package cli
 
 import (
+	"errors"
+	"path/filepath"
+	"strings"
 	"testing"
 
+	"launcherd/internal/config"
 	"launcherd/internal/fleet"
+	"launcherd/internal/tputest"
 )
 
 func TestARankOffersOnlyTheDevicesThatItMayUse(t *testing.T) {
@@ -16,10 +21,19 @@ func TestARankOffersOnlyTheDevicesThatItMayUse(t *testing.T) {
 	}{
 		{gpus, nil, 3},
 		{gpus, []int{0, 1, 2}, 2},
-		{[]fleet.Device{{Index: 0, Ranks: 2}, {Index: 1, Ranks: 2}}, nil, 4},
 	} {
 		if got := usableDevices(fleet.Inventory{Devices: c.devices}, c.listed); got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}
+	}
+}
+
+func TestATPUHostCannotBeARank(t *testing.T) {
+	dir := t.TempDir()
+	tputest.NewHost(t, dir).AddChips("v6e", 4)
+	t.Setenv("SLURM_JOB_ID", "")
+	_, err := countDevices(t.Context(), &config.Config{Sysfs: filepath.Join(dir, "sys"), Models: []fleet.Model{{}}})
+	if !errors.As(err, new(usageError)) || !strings.Contains(err.Error(), "this node has TPUs") {
+		t.Errorf("got %v", err)
 	}
 }

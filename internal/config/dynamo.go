@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"net/url"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,6 +17,9 @@ import (
 )
 
 const etcdPort = "2379"
+
+// dynamosPython matches a command, a word to a line, that ends in a Python with nothing to run or with one of Dynamo's modules.
+var dynamosPython = regexp.MustCompile(`(^|[/\n])python[\d.]*(\n-m\ndynamo\..*)?$`)
 
 // etcd reads URLs, which may come as ETCD_ENDPOINTS has them, and without a scheme or a port.
 func (v value) etcd() (urls []string) {
@@ -52,6 +56,9 @@ func (v value) ownAddress() string {
 func (r *runtime) settleKind(table value) {
 	if !r.isDynamo {
 		onlyForDynamo(`add kind = "dynamo"`, table.at("etcd"), table.at("address"))
+		if command := table.at("command"); dynamosPython.MatchString(strings.Join(r.Command, "\n")) {
+			command.errorf("%s is a Python, which cannot be told to `serve`: for Dynamo name only that and add kind = \"dynamo\", or else name the `vllm` beside it", command.name())
+		}
 		return
 	}
 	r.Transport = "tcp"

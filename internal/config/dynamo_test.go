@@ -27,6 +27,8 @@ func TestWhatCannotWorkOnDynamoIsRefused(t *testing.T) {
 	eachRefused(t, "[runtimes.default]\n", map[string]string{
 		"kind = 'dynamo'": "launcherd does not install it",
 		"kind = 'dynamo'\ncommand = 'python -m dynamo.vllm'": "launcherd adds the module",
+		"command = '/opt/dynamo/bin/python3.12'":             `is a Python … kind = "dynamo"`,
+		"command = 'uv run python -m dynamo.vllm'":           `is a Python … kind = "dynamo"`,
 		"etcd = 'a'": `only for a Dynamo runtime … add kind = "dynamo"`,
 	})
 	eachRefused(t, gemma, map[string]string{"prefill.replicas = 2": "only for a Dynamo runtime", "routing.kv_events = false": "only for a Dynamo runtime"})

@@ -110,3 +110,45 @@ func TestANodeThatDoesNotBelongIsOnlyTurnedAway(t *testing.T) {
 		}
 	}
 }
+
+func TestARankThatIsRestartedWhileTheyGatherJoinsAgain(t *testing.T) {
+	p := freePlace(t, 3)
+	first, news := make(chan *Group, 1), make(chan string, 16)
+	go func() {
+		g, err := Join(t.Context(), p, Offer{Devices: 8}, func(text string) { news <- text })
+		if err != nil {
+			t.Error(err)
+		}
+		first <- g
+	}()
+	<-news
+
+	conn, err := net.Dial("tcp", p.address())
+	if err != nil {
+		t.Fatal(err)
+	}
+	newPeer(conn).tell(hello{version, 3, 1, Offer{Devices: 8}})
+	<-news
+	twin := p
+	twin.Rank = 1
+	if _, err := Join(t.Context(), twin, Offer{Devices: 8}, func(string) {}); err == nil || !strings.Contains(err.Error(), "rank 1 is not free") {
+		t.Fatalf("while the first still waits: %v", err)
+	}
+	<-news
+	conn.Close()
+
+	second := join(t, p, 1)
+	if text := <-news; !strings.Contains(text, "2 of 3 have joined") {
+		t.Fatal(text)
+	}
+	if third := <-join(t, p, 2); third != nil {
+		_ = third.End(ErrFinished)
+	}
+	for _, g := range []*Group{<-first, <-second} {
+		if g != nil {
+			if <-g.Life().Done(); !errors.Is(context.Cause(g.Life()), ErrFinished) {
+				t.Errorf("rank %d ended with %v", g.Rank.Index, context.Cause(g.Life()))
+			}
+		}
+	}
+}
