@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"launcherd/internal/accesslog"
 	"launcherd/internal/api"
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
@@ -23,6 +24,9 @@ const (
 
 	// lingerLimit is how long they may go on behind a listener that has been handed over or dropped.
 	lingerLimit = 10 * time.Minute
+
+	// lastLines is how long the access log's disk may hold up the daemon's exit.
+	lastLines = 2 * time.Second
 )
 
 // A front is the gateway on its listeners.
@@ -40,16 +44,17 @@ type front struct {
 
 // A setup is a configuration with all that the gateway needs for it, and could fail to get.
 type setup struct {
-	config  *config.Config
-	sockets sockets
-	tls     *tls.Config
+	config    *config.Config
+	sockets   sockets
+	tls       *tls.Config
+	accessLog *accesslog.Log
 }
 
 func newFront(o gateway.Options, service *systemd.Manager, fail func(error)) *front {
 	return &front{Gateway: gateway.New(o), service: service, log: o.Log, fail: fail, doors: map[*socket.Shared]*gateway.Door{}}
 }
 
-// configure takes up the addresses, the certificate, the limit on a body and the keys of c: all of them or none.
+// configure takes up the addresses, the certificate, the access log, the limit on a body and the keys of c: all of them or none.
 func (f *front) configure(c *config.Config) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -67,6 +72,13 @@ func (f *front) configure(c *config.Config) error {
 func (f *front) prepare(c *config.Config, open sockets) (s setup, err error) {
 	if s.config = c; c.Gateway.TLSCert != "" {
 		if s.tls, err = gateway.TLS(c.Gateway.TLSCert, c.Gateway.TLSKey, f.log); err != nil {
+			return s, err
+		}
+	}
+	if path := c.Gateway.AccessLog; f.config != nil && path == f.config.Gateway.AccessLog {
+		s.accessLog = f.accessLog // so that a disk that has since failed bars no other change
+	} else if path != "" {
+		if s.accessLog, err = f.OpenAccessLog(path); err != nil {
 			return s, err
 		}
 	}
@@ -90,6 +102,7 @@ func (f *front) commit(next setup) {
 	}
 	f.SetAccess(next.config.Access)
 	f.SetMaxBody(next.config.Gateway.MaxBody)
+	f.SetAccessLog(next.accessLog)
 	f.setup = next
 	for _, l := range next.sockets {
 		if door := f.doors[l]; door != nil {

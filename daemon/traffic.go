@@ -153,4 +153,7 @@ func (t *traffic) close() {
 	t.plugins.Configure(nil)
 	t.monitor.Close()
 	t.Close()
+	soon, cancel := context.WithTimeout(context.Background(), lastLines)
+	defer cancel()
+	t.AwaitAccessLog(soon)
 }

@@ -38,6 +38,8 @@ func TestReloadsAndAnUpgradeLoseNoRequestAndNoWorker(t *testing.T) {
 	b, workers := serving(t)
 	later := b.repack("touch usr/share/doc/launcherd/later")
 	b.sh("echo '# Mine.' >>" + mainConfig)
+	b.write("/etc/launcherd/conf.d/log.toml", "644", "gateway.access_log = '/var/log/launcherd/access.log'")
+	b.run("launcherctl", "apply")
 	finish, load := b.holdRequest(), b.startLoad()
 
 	daemons := map[string]bool{b.property("MainPID"): true}
@@ -56,6 +58,9 @@ func TestReloadsAndAnUpgradeLoseNoRequestAndNoWorker(t *testing.T) {
 	equal(t, "restarts by systemd", b.property("NRestarts"), "0")
 	contains(t, b.run("cat", mainConfig), "# Mine.")
 	b.await("the older daemons have left", func() bool { return b.run("pgrep", "--count", "--full", "^/usr/bin/launcherd --config") == "1" })
+	b.await("the access log has every request", func() bool {
+		return b.run("grep", "-c", `"worker":"sim/.*"status":200`, "/var/log/launcherd/access.log") == fmt.Sprint(load.count()+1)
+	})
 }
 
 func TestAReloadFollowedAtOnceByApplyLosesNoRequest(t *testing.T) {

@@ -43,6 +43,8 @@ type Gateway struct {
 	Listen  []fleet.Address
 	MaxBody int64
 
+	AccessLog string // a file; empty for none
+
 	TLSCert, TLSKey string // PEM files; both or neither
 }
 

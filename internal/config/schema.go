@@ -59,6 +59,10 @@ var nodeKeys = scope[node]{readers: map[string]func(*node, value){
 	// Default: `"64MiB"`
 	"gateway.max_body": func(n *node, v value) { n.Gateway.MaxBody = v.size() },
 
+	// A file that gets [a line for each request](access-log.md), such as `"/var/log/launcherd/access.log"`.
+	// Default: none
+	"gateway.access_log": func(n *node, v value) { n.Gateway.AccessLog = v.path() },
+
 	// The address of each worker's own metrics port.
 	// Default: `"127.0.0.1"`
 	"metrics.host": func(n *node, v value) { n.Metrics.Host = v.host() },

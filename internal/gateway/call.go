@@ -48,6 +48,10 @@ type call struct {
 	answered bool // a worker's answer has begun, so no other may be asked
 	stream   bool // the client has been sent the headers of an event stream
 	tally    tally
+
+	waited, firstToken time.Duration // at the gate, for its first ticket; from its arrival
+	moves              int
+	failure            string // the code of what it ended in, if not a whole reply
 }
 
 // serve, and all that lies between it and a write to the client, keeps a small frame
@@ -74,6 +78,7 @@ func (c *call) open() error {
 	given := c.r.Header.Get(requestIDHeader)
 	id, unique := requestIDs(given)
 	c.client.w.Header().Set(requestIDHeader, cmp.Or(given, id))
+	c.request.ID = id
 
 	access := c.access.Load()
 	access.allowOrigin(c.client.w.Header(), c.r)
@@ -88,7 +93,7 @@ func (c *call) open() error {
 	if err := c.enter(); err != nil {
 		return err
 	}
-	c.request = fleet.Request{ID: id, Route: c.route.path, Arrived: c.arrived}
+	c.request.Route, c.request.Arrived = c.route.path, c.arrived
 	return c.prepare(access, unique)
 }
 
@@ -99,10 +104,10 @@ func (c *call) admit() (err error) {
 	} else {
 		err = c.admitToPool()
 	}
-	if err != nil {
+	if c.waited = time.Since(start); err != nil {
 		return c.refused(err)
 	}
-	c.model.metrics.queueWait.Observe(time.Since(start).Seconds())
+	c.model.metrics.queueWait.Observe(c.waited.Seconds())
 	return nil
 }
 
@@ -168,6 +173,7 @@ func (c *call) move(failure error) error {
 		return c.refused(err)
 	}
 	c.ticket = next
+	c.moves++
 	c.model.metrics.moves.Inc()
 	return nil
 }
@@ -195,6 +201,7 @@ func (c *call) fail(err error) {
 	c.leave()
 	c.dropBody() // the client may be slow to hear
 	p := explain(err)
+	c.failure = p.code
 	if !c.answered {
 		c.metrics.rejections.WithLabelValues(c.modelName(), p.code).Inc()
 	}
@@ -219,19 +226,27 @@ func (c *call) modelName() string {
 	return c.model.Spec.Name
 }
 
-// record counts the finished call, unless it was only a look at the gateway itself.
+// record accounts for the finished call. A look at the gateway itself is only logged.
 func (c *call) record() {
-	if c.route.own != nil {
-		return
-	}
 	c.leave()
 	status := cmp.Or(c.client.status, statusLeft)
 	var prompt, completion count
-	if c.answered {
-		c.model.metrics.duration.Observe(time.Since(c.arrived).Seconds())
-	}
 	if c.answered && status == http.StatusOK {
 		prompt, completion = c.tally.tokens(c.route, c.model.maxLen)
+	}
+	if c.route.own == nil {
+		c.count(status, prompt, completion)
+	} else if c.failure == "" {
+		status = cmp.Or(c.client.status, http.StatusOK) // a library's handler writes past the client
+	}
+	if l := c.accessLog.Load(); l != nil {
+		l.Add(c.entry(status, prompt, completion))
+	}
+}
+
+func (c *call) count(status int, prompt, completion count) {
+	if c.answered {
+		c.model.metrics.duration.Observe(time.Since(c.arrived).Seconds())
 		c.model.metrics.count(prompt, completion)
 	}
 	if c.key != nil {

@@ -106,7 +106,8 @@ func (d *Door) passOn(w http.ResponseWriter, r *http.Request) {
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, _ error) {
-			c := &call{Gateway: d.gateway, client: newClient(w, r), r: r, route: unknownRoute}
+			c := &call{Gateway: d.gateway, client: newClient(w, r), r: r, arrived: time.Now(), route: unknownRoute}
+			defer c.record()
 			c.fail(problemf(http.StatusServiceUnavailable, "address_closed",
 				"launcherd has been stopped or no longer serves on this address; connect anew").with("Connection", "close").retryAfter(time.Second))
 		},

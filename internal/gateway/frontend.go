@@ -80,6 +80,11 @@ func (c *call) aim(pin bool) {
 	}
 }
 
+// knowsWorker reports whether the call has been given a worker, which no frontend may have overruled.
+func (c *call) knowsWorker() bool {
+	return c.worker.Attempt != fleet.Attempt{} && (c.aimed || !c.worker.Behind.Frontend)
+}
+
 // blameless reports whether the ticket's worker had no part in a failure behind a frontend.
 func (c *call) blameless() bool {
 	b := c.worker.Behind

@@ -19,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"launcherd/admission"
+	"launcherd/internal/accesslog"
 	"launcherd/internal/fleet"
 	"launcherd/internal/gateway/internal/upstream"
 )
@@ -60,15 +61,16 @@ type Router interface {
 
 // A Gateway is the http.Handler that clients talk to.
 type Gateway struct {
-	catalog  atomic.Pointer[catalog]
-	access   atomic.Pointer[access]
-	accounts sync.Map // *account by key name, also of keys that have been removed
-	intake   atomic.Pointer[intake]
-	held     atomic.Int64 // bytes of whole requests
-	upstream *upstream.Pool
-	metrics  *metrics
-	exporter http.Handler
-	log      *slog.Logger
+	catalog   atomic.Pointer[catalog]
+	access    atomic.Pointer[access]
+	accounts  sync.Map // *account by key name, also of keys that have been removed
+	intake    atomic.Pointer[intake]
+	held      atomic.Int64                  // bytes of whole requests
+	accessLog atomic.Pointer[accesslog.Log] // nil for none
+	upstream  *upstream.Pool
+	metrics   *metrics
+	exporter  http.Handler
+	log       *slog.Logger
 }
 
 // New returns a gateway with no models.
@@ -123,6 +125,7 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case err == nil:
 		c.client.finish()
 	case c.client.gone():
+		c.failure = cmp.Or(c.failure, clientLeft)
 		c.client.abort()
 	default:
 		c.fail(err)

@@ -16,6 +16,7 @@ type metrics struct {
 	queueWait, firstToken, duration             *prometheus.HistogramVec
 
 	poolRequests, poolMoves *prometheus.CounterVec
+	droppedLines            prometheus.Counter
 
 	stageRequests, stageTokens *prometheus.CounterVec
 	stageFirstToken            *prometheus.HistogramVec
@@ -37,15 +38,17 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		broken:     counter("launcherd_broken_replies_total", "Replies that began and then ended in an error."),
 		tokens:     counter("launcherd_tokens_total", "Tokens, as the engine reported them or as estimated from bytes and events.", "kind", "source"),
 		queueWait:  seconds("launcherd_queue_wait_seconds", "Time that admitted requests waited at the gate."),
-		firstToken: seconds("launcherd_time_to_first_token_seconds", "Time from a streamed request's arrival to its first data event."),
+		firstToken: seconds("launcherd_time_to_first_token_seconds", "Time from a streamed request's arrival to its first token."),
 		duration:   seconds("launcherd_request_duration_seconds", "Time from arrival to the end of the reply, for requests that a worker answered."),
 
 		poolRequests: counter("launcherd_pool_requests_total", "Requests that the short or the long pool has admitted.", "pool"),
 		poolMoves:    counter("launcherd_pool_moves_total", "Requests that a short worker refused, and that went on to the long pool."),
 
+		droppedLines: with.NewCounter(prometheus.CounterOpts{Name: "launcherd_access_log_dropped_lines_total", Help: "Lines that the access log lacks, because its disk was too slow or refused them."}),
+
 		stageRequests:   counter("launcherd_stage_requests_total", "Finished requests for a stage, by the status sent.", "stage", "code"),
 		stageTokens:     counter("launcherd_stage_tokens_total", "Tokens of a stage's requests, reported or estimated.", "stage", "kind"),
-		stageFirstToken: seconds("launcherd_stage_time_to_first_token_seconds", "Time from arrival to the first data event, for a stage's streamed requests.", "stage"),
+		stageFirstToken: seconds("launcherd_stage_time_to_first_token_seconds", "Time from arrival to the first token, for a stage's streamed requests.", "stage"),
 	}
 }
 

@@ -90,7 +90,7 @@ func (c *call) commit() {
 func (c *call) relayHeader(reply *upstream.Reply) {
 	header := c.client.w.Header()
 	copyReplyHeaders(header, reply.Header)
-	if c.aimed || !c.worker.Behind.Frontend {
+	if c.knowsWorker() {
 		header.Set(workerHeader, c.worker.Attempt.Worker.String())
 	}
 	if c.stream {
@@ -148,15 +148,12 @@ func (c *call) relayEvents(reply *upstream.Reply) error {
 				return errFrontend
 			}
 			c.commit()
-			if kind != fault {
-				c.timeFirstToken()
-			}
 		}
 		c.openStream(reply)
 		c.tally.event(c.route.dialect, kind, data)
 		if kind == delta && c.ticket != nil { // other events come from a frozen engine too, and before a prompt is read
 			if c.ticket.Progress(); c.tally.deltas == 1 {
-				c.ticket.FirstToken()
+				c.noteFirstToken()
 			}
 		}
 		if !ended && (kind == finish || kind == fault) {
@@ -188,8 +185,10 @@ func (c *call) openStream(reply *upstream.Reply) {
 	}
 }
 
-func (c *call) timeFirstToken() {
-	seconds := time.Since(c.arrived).Seconds()
+func (c *call) noteFirstToken() {
+	c.ticket.FirstToken()
+	c.firstToken = time.Since(c.arrived)
+	seconds := c.firstToken.Seconds()
 	c.model.metrics.firstToken.Observe(seconds)
 	if c.stage != nil {
 		c.stage.metrics.firstToken.Observe(seconds)
@@ -200,6 +199,7 @@ func (c *call) timeFirstToken() {
 // it may hang up or send its next request.
 func (c *call) endStream(kind eventKind) {
 	if kind == fault {
+		c.failure = engineFault
 		c.model.metrics.broken.Inc()
 	}
 	c.release(admission.Served)
