@@ -18,8 +18,8 @@ var modelKeys = scope[model]{table: "models", readers: map[string]func(*model, v
 	// Default: none
 	"aliases": func(m *model, v value) { m.addAliases(v, v.names()) },
 
-	// The number of workers, or `"fill"` for as many as the GPUs allow, with [room left](operations.md#loading-on-demand) for
-	// stopped and unloaded models.
+	// The number of workers, or `"fill"` for as many as the GPUs allow, [borrowing](operations.md#loading-on-demand) those of
+	// unloaded models.
 	// Default: `1`
 	"replicas": func(m *model, v value) { m.Replicas = v.countOr("fill", fleet.Fill, maxReplicas) },
 
