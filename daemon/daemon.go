@@ -13,7 +13,6 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"launcherd/internal/api"
 	"launcherd/internal/change"
@@ -21,10 +20,8 @@ import (
 	"launcherd/internal/fleet"
 	"launcherd/internal/gateway"
 	"launcherd/internal/health"
-	"launcherd/internal/monitor"
 	"launcherd/internal/node"
 	"launcherd/internal/overlap"
-	"launcherd/internal/pluginhost"
 	"launcherd/internal/slurm"
 	"launcherd/internal/systemd"
 	"launcherd/internal/tune/tuner"
@@ -160,7 +157,7 @@ func (d *daemon) prepare() (err error) {
 	d.options.Tethered = d.Private
 	d.registry = prometheus.NewRegistry()
 	d.front = newFront(gateway.Options{
-		Registry: d.registry, Log: d.Log,
+		Registry: d.registry, Targets: d.targets, Log: d.Log,
 		Total: func(model string, own fleet.Usage) fleet.Usage { return d.others.Total(model, own) },
 	}, d.Service, d.fail)
 	if d.control.sockets, err = d.inherited.open(fleet.Address{Network: "unix", Addr: d.Config.ControlSocket}); err != nil {
@@ -182,12 +179,7 @@ func (d *daemon) build() (err error) {
 	}
 	d.traffic.replaceHung(d.launcher)
 	d.traffic.wanted = d.launcher.Wake
-	d.registry.MustRegister(
-		monitor.Collector(d.launcher.State),
-		d.health.Collector(d.launcher.State),
-		pluginhost.Collector(d.traffic.Plugins),
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-	)
+	d.registerMetrics()
 	d.tuner = tuner.New(d.launcher, d.traffic.tunedGate, d.traffic.Record)
 	d.api = &api.Server{
 		Launcher: d.launcher, Traffic: allTraffic{d.traffic, d.others}, Health: d.health, Leases: d.leases, Changes: d.changes, Events: d.traffic.Log,

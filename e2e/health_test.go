@@ -74,8 +74,8 @@ func TestAFatalXidMovesTheWorkerAndAHarmlessOneDoesNot(t *testing.T) {
 	n.awaitWorker("m/0", readyOn(1))
 	answered(t, n.complete("m", "hello"), http.StatusOK)
 	contains(t, n.ctl("devices"), "GPU 0 is quarantined (Xid 48: an uncorrectable memory error; reset and uncordon it, or reboot the node), since 20")
-	contains(t, fetch(n.endpoint(), "/metrics", "").body, `launcherd_gpus_held{kind="quarantine"} 1`, `launcherd_gpus_held{kind="cordon"} 0`,
-		`launcherd_gpu_xids_total{gpu="0",uuid="`+nvmltest.UUID(0)+`",xid="31"} 1`)
+	contains(t, fetch(n.endpoint(), "/metrics", "").body, `launcherd_device_held{device="0",hold="quarantine"} 1`, `launcherd_device_held{device="0",hold="cordon"} 0`,
+		`launcherd_gpu_xids_total{device="0",uuid="`+nvmltest.UUID(0)+`",xid="31"} 1`)
 	n.awaitWatcher("1")
 	n.await("nothing of ours has the GPU open", func() bool { return !alive(watcher) && !alive(first.PID) })
 

@@ -127,7 +127,7 @@ func TestG2GaugesStayExactAcrossAReload(t *testing.T) {
 	shows := func(inFlight, queued int) bool {
 		model, page := m.model("m"), fetch(endpoint, "/metrics", "").body
 		return model.InFlight == inFlight && model.Workers[0].InFlight == inFlight && model.Queued == queued &&
-			strings.Contains(page, fmt.Sprintf("launcherd_in_flight{model=\"m\"} %d\n", inFlight)) &&
+			strings.Contains(page, fmt.Sprintf("launcherd_in_flight_requests{model=\"m\"} %d\n", inFlight)) &&
 			strings.Contains(page, fmt.Sprintf("launcherd_queue_requests{model=\"m\"} %d\n", queued))
 	}
 	for range 5 {

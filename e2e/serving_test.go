@@ -42,7 +42,7 @@ func TestModelsAnswerToEveryNameOnEveryListener(t *testing.T) {
 	equal(t, "status", gjson.Get(status, `models.0.[name,window,in_flight,queued,workers.1.id,workers.1.state,workers.1.devices]`).Raw,
 		`["gemma",48,0,0,"gemma/1","ready",[]]`)
 	contains(t, fetch(endpoints[0], "/metrics", "").body,
-		`launcherd_workers{model="gemma",state="ready"} 2`, `launcherd_window{model="gemma"} 48`,
+		`launcherd_workers{model="gemma",state="ready"} 2`, `launcherd_window_requests{model="gemma"} 48`,
 		`launcherd_worker_restarts_total{model="gemma",worker="gemma/1"} 0`)
 	equal(t, "words in a chat's reply", len(strings.Fields(n.ctl("chat", "gemma", "--max-tokens", "5", "Hello", "there"))), 5)
 }

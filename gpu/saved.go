@@ -26,7 +26,8 @@ func (s savedDevice) device(place int) fleet.Device {
 	d.Index = *cmp.Or(s.Index, &place)
 	d.Free = *cmp.Or(s.Free, &d.Memory)
 	d.NUMA = *cmp.Or(s.NUMA, new(fleet.UnknownNUMA))
-	if d.Health = (fleet.Health{}); d.Hold.Passing || d.Hold.Kind != "" {
+	d.Health, d.Readings = fleet.Health{}, nil
+	if d.Hold.Passing || d.Hold.Kind != "" {
 		d.Hold = fleet.Hold{}
 	}
 	if d.Links == nil {

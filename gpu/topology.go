@@ -29,7 +29,7 @@ var jsonStart = regexp.MustCompile(`^\s*\{[\s"}]`)
 // A table gives only links and NUMA nodes. JSON also gives memory, and what it
 // says is in use stays in use: free memory, processes and lasting holds are kept,
 // since that is how an operator describes a busy card. Passing holds, cordons, leases,
-// quarantines and health are dropped, because in a file they would never end.
+// quarantines, health and readings are dropped, because in a file they would never end.
 func ReadTopology(path string) (fleet.Inventory, error) {
 	file, err := os.Open(path)
 	if err != nil {

@@ -70,6 +70,7 @@ type Device struct {
 	Links      map[int]Link `json:"links,omitempty"` // by the peer's index
 	Processes  []Process    `json:"processes,omitempty"`
 	Health     Health       `json:"health,omitzero"`
+	Readings   *Readings    `json:"readings,omitempty"` // only of a GPU that has just answered
 	Hold       Hold         `json:"hold,omitzero"`
 }
 

@@ -64,7 +64,7 @@ func TestF4ClientThatLeavesClosesTheWorkersConnectionAtOnce(t *testing.T) {
 				leave()
 				synctest.Wait()
 				equal(t, "connections", w.conns.Load(), 0)
-				for _, name := range []string{"in_flight", "moves_total", "broken_replies_total"} {
+				for _, name := range []string{"in_flight_requests", "moves_total", "broken_replies_total"} {
 					equal(t, name, r.metric(name+`{model="m"}`), 0)
 				}
 			})
@@ -84,9 +84,9 @@ func TestClientThatStopsReadingIsCutOffWithNothingBuffered(t *testing.T) {
 			}))
 			r.raw(head(len(hello)) + hello)
 			time.Sleep(59 * time.Second)
-			equal(t, "in flight", r.metric(`in_flight{model="m"}`), 1)
+			equal(t, "in flight", r.metric(`in_flight_requests{model="m"}`), 1)
 			time.Sleep(2 * time.Second)
-			equal(t, "in flight", r.metric(`in_flight{model="m"}`), 0)
+			equal(t, "in flight", r.metric(`in_flight_requests{model="m"}`), 0)
 			if sent.Load() > 128<<10 {
 				t.Errorf("the gateway took %d bytes that it could not pass on", sent.Load())
 			}

@@ -75,7 +75,7 @@ func TestBodiesThatAwaitAnAnswerShareABound(t *testing.T) {
 				r.start(ctx, body)
 			}
 			synctest.Wait()
-			equal(t, "in flight", r.metric(`in_flight{model="m"}`), inFlight)
+			equal(t, "in flight", r.metric(`in_flight_requests{model="m"}`), inFlight)
 			equal(t, "Retry-After", r.post(chatPath, body).refuses(t, 429, "waiting for an answer").header.Get("Retry-After"), "1")
 		}
 		fill(2)

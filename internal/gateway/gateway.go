@@ -36,6 +36,9 @@ type Options struct {
 	// Total turns a gate's usage into what the gauges show, where other processes have requests for its model too.
 	Total func(model string, own fleet.Usage) fleet.Usage
 
+	// Targets answers Prometheus's discovery of the workers, or says why they are out of the asker's reach.
+	Targets func(*http.Request) (any, error)
+
 	// Dial connects to a worker.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 }
@@ -70,6 +73,7 @@ type Gateway struct {
 	upstream  *upstream.Pool
 	metrics   *metrics
 	exporter  http.Handler
+	targets   func(*http.Request) (any, error)
 	log       *slog.Logger
 }
 
@@ -79,6 +83,9 @@ func New(o Options) *Gateway {
 	if o.Dial == nil {
 		o.Dial = new(net.Dialer).DialContext
 	}
+	if o.Targets == nil {
+		o.Targets = func(*http.Request) (any, error) { return []any{}, nil }
+	}
 	if o.Total == nil {
 		o.Total = func(_ string, own fleet.Usage) fleet.Usage { return own }
 	}
@@ -86,6 +93,7 @@ func New(o Options) *Gateway {
 		upstream: &upstream.Pool{Dial: o.Dial},
 		metrics:  newMetrics(registry),
 		exporter: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
+		targets:  o.Targets,
 		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
 	}
 	g.intake.Store(newIntake(o))

@@ -43,7 +43,7 @@ func TestH2NothingReachesAWorkerWithoutAKey(t *testing.T) {
 		r.post(path, hello).refuses(t, 401, "no API key")
 		r.post(path, hello, as("a")...).refuses(t, 404, "no route")
 	}
-	for _, path := range []string{"/v1/models", "/v1/models/m", "/metrics", "/v1/responses/resp_1"} {
+	for _, path := range []string{"/v1/models", "/v1/models/m", "/metrics", "/metrics/targets", "/v1/responses/resp_1"} {
 		r.get(path).refuses(t, 401, "no API key")
 	}
 	r.post(chatPath, hello, "Origin", "https://app.example", "Access-Control-Request-Method", "POST").is(t, 401)
@@ -98,8 +98,10 @@ func TestKeySeesAndUsesOnlyItsModels(t *testing.T) {
 			t.Errorf("got %s, want word of m alone", got.body)
 		}
 	}
-	r.getAs("a", "/metrics").refuses(t, 403, "every model")
-	r.getAs("all", "/metrics").is(t, 200)
+	for _, path := range []string{"/metrics", "/metrics/targets"} {
+		r.getAs("a", path).refuses(t, 403, "every model")
+		r.getAs("all", path).is(t, 200)
+	}
 }
 
 func TestKeysLimitHoldsAcrossChangesOfAccess(t *testing.T) {

@@ -36,7 +36,7 @@ func TestG1EveryWayOfEndingGivesItsPlaceBack(t *testing.T) {
 		}
 		clients.Wait()
 		synctest.Wait()
-		for _, gauge := range []string{"in_flight", "queue_requests", "queue_bytes"} {
+		for _, gauge := range []string{"in_flight_requests", "queue_requests", "queue_bytes"} {
 			equal(t, gauge, r.metric(gauge+`{model="m"}`), 0)
 		}
 
@@ -44,7 +44,7 @@ func TestG1EveryWayOfEndingGivesItsPlaceBack(t *testing.T) {
 			r.start(t.Context(), hello, "X-Answer", "1")
 		}
 		synctest.Wait()
-		equal(t, "in flight", r.metric(`in_flight{model="m"}`), limit)
+		equal(t, "in flight", r.metric(`in_flight_requests{model="m"}`), limit)
 	})
 }
 
@@ -60,11 +60,11 @@ func TestG2EveryRouteIsCountedAcrossChangesOfModels(t *testing.T) {
 			r.route(0, routesTo(w))
 			r.get("/ready").is(t, 200)
 			synctest.Wait()
-			equal(t, "in flight after "+path, r.metric(`in_flight{model="m"}`), float64(10*(i+1)))
+			equal(t, "in flight after "+path, r.metric(`in_flight_requests{model="m"}`), float64(10*(i+1)))
 		}
 		close(release)
 		synctest.Wait()
-		equal(t, "in flight", r.metric(`in_flight{model="m"}`), 0)
+		equal(t, "in flight", r.metric(`in_flight_requests{model="m"}`), 0)
 		for _, path := range forwarded {
 			equal(t, path, r.metric(`requests_total{code="200",model="m",route="`+path+`"}`), 10)
 		}
@@ -81,7 +81,7 @@ func TestG4OnlyTheWindowLimitsConnections(t *testing.T) {
 		}
 		synctest.Wait()
 		equal(t, "requests at the worker", len(w.requests()), 512)
-		equal(t, "window", r.metric(`window{model="m"}`), 512)
+		equal(t, "window", r.metric(`window_requests{model="m"}`), 512)
 	})
 }
 
@@ -108,7 +108,7 @@ func TestPlaceIsFreeByTheTimeTheClientHasItsLastEvent(t *testing.T) {
 		r.serve(r.worker(streams(token+done, hang)))
 		r.start(t.Context(), hello)
 		synctest.Wait()
-		equal(t, "in flight", r.metric(`in_flight{model="m"}`), 0)
+		equal(t, "in flight", r.metric(`in_flight_requests{model="m"}`), 0)
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 	"launcherd/internal/fleet"
 )
 
-// metrics are labelled by configured names and fixed words, never by a client's text.
+// metrics are labelled by configured names and fixed words, never by a client's text. A help is also the entry in docs/metrics.md.
 type metrics struct {
 	requests, rejections, moves, broken, tokens *prometheus.CounterVec
 	queueWait, firstToken, duration             *prometheus.HistogramVec
@@ -32,16 +32,16 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, append([]string{"model"}, labels...))
 	}
 	return &metrics{
-		requests:   counter("launcherd_requests_total", "Finished requests by the status sent; 499 if the client left first.", "route", "code"),
-		rejections: counter("launcherd_rejections_total", "Requests that got the gateway's own error and no worker's answer.", "reason"),
-		moves:      counter("launcherd_moves_total", "Times that an unanswered request was sent to a worker again."),
+		requests:   counter("launcherd_requests_total", "Finished requests by the status sent; 499 if the client left first. The gateway's own routes are not counted.", "route", "code"),
+		rejections: counter("launcherd_rejections_total", "Requests that got the gateway's own error and no worker's answer, by its `error.code`. Refused headers are not counted.", "reason"),
+		moves:      counter("launcherd_moves_total", "Times that an unanswered request was sent to a worker again, also after a failure to connect."),
 		broken:     counter("launcherd_broken_replies_total", "Replies that began and then ended in an error."),
-		tokens:     counter("launcherd_tokens_total", "Tokens, as the engine reported them or as estimated from bytes and events.", "kind", "source"),
+		tokens:     counter("launcherd_tokens_total", "Tokens of a `prompt` or a `completion`, as `reported` by the engine or `estimated` from bytes and events.", "kind", "source"),
 		queueWait:  seconds("launcherd_queue_wait_seconds", "Time that admitted requests waited at the gate."),
 		firstToken: seconds("launcherd_time_to_first_token_seconds", "Time from a streamed request's arrival to its first token."),
 		duration:   seconds("launcherd_request_duration_seconds", "Time from arrival to the end of the reply, for requests that a worker answered."),
 
-		poolRequests: counter("launcherd_pool_requests_total", "Requests that the short or the long pool has admitted.", "pool"),
+		poolRequests: counter("launcherd_pool_requests_total", "Requests that the `short` or the `long` pool has admitted, of a model that has two.", "pool"),
 		poolMoves:    counter("launcherd_pool_moves_total", "Requests that a short worker refused, and that went on to the long pool."),
 
 		droppedLines: with.NewCounter(prometheus.CounterOpts{Name: "launcherd_access_log_dropped_lines_total", Help: "Lines that the access log lacks, because its disk was too slow or refused them."}),
@@ -150,11 +150,11 @@ type gateCollector struct {
 }
 
 var (
-	windowGauge     = gauge("launcherd_window", "Requests that may be in flight at once.")
-	inFlightGauge   = gauge("launcherd_in_flight", "Requests that are with a worker.")
+	windowGauge     = gauge("launcherd_window_requests", "Requests that may be in flight at once.")
+	inFlightGauge   = gauge("launcherd_in_flight_requests", "Requests that are with a worker.")
 	queuedGauge     = gauge("launcherd_queue_requests", "Requests waiting at the gate.")
 	queueBytesGauge = gauge("launcherd_queue_bytes", "Size of the bodies waiting at the gate.")
-	freshGauge      = gauge("launcherd_signal_fresh", "1 while the window has recent engine metrics to go by, else 0.")
+	freshGauge      = gauge("launcherd_signal_fresh", "1 while the window has recent engine metrics to go by.")
 )
 
 func gauge(name, help string) *prometheus.Desc {

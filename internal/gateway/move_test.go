@@ -41,7 +41,7 @@ func TestUnansweredRequestMovesToAnotherWorker(t *testing.T) {
 			equal(t, "body at the second", second.last(t).body, `{"model":"m"}`)
 			equal(t, "listed with the crash", gate.Requests(routesTo(first).Serving[0].Attempt)[0].ID, "mine")
 			r.reaches(`moves_total{model="m"}`, 1)
-			r.reaches(`in_flight{model="m"}`, 0)
+			r.reaches(`in_flight_requests{model="m"}`, 0)
 		})
 	}
 }
@@ -100,7 +100,7 @@ func TestFailuresToConnectAreBounded(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, r *rig) {
 		r.serve(absent())
 		equal(t, "Retry-After", r.post(chatPath, hello).refuses(t, 503, "cannot connect").header.Get("Retry-After"), "1")
-		r.reaches(`in_flight{model="m"}`, 0)
+		r.reaches(`in_flight_requests{model="m"}`, 0)
 	})
 }
 

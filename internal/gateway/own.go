@@ -60,9 +60,27 @@ func (c *call) ready() error {
 	return c.client.writeJSON(status, map[string]any{"ready": ready, "models": states})
 }
 
-func (c *call) export() error {
+func (c *call) maySeeAll() error {
 	if c.key.Models != nil {
-		return forbidden("/metrics tells of every model, and the key %q may use only some; use a key with no list of models", c.key.Name)
+		return forbidden("%s tells of every model, and the key %q may use only some; use a key with no list of models", c.route.path, c.key.Name)
+	}
+	return nil
+}
+
+func (c *call) listTargets() error {
+	if err := c.maySeeAll(); err != nil {
+		return err
+	}
+	targets, err := c.targets(c.r)
+	if err != nil {
+		return problemf(http.StatusConflict, "out_of_reach", "%v", err)
+	}
+	return c.client.writeJSON(http.StatusOK, targets)
+}
+
+func (c *call) export() error {
+	if err := c.maySeeAll(); err != nil {
+		return err
 	}
 	c.client.limitWrite()
 	c.exporter.ServeHTTP(c.client.w, c.r)

@@ -105,7 +105,7 @@ func TestWorkerThatDiedIdleDoesNotUseUpTheMove(t *testing.T) {
 	for ask, i := r.repeater(hello), 0; i < 3; i++ {
 		ask()
 	}
-	r.reaches(`in_flight{model="m"}`, 0)
+	r.reaches(`in_flight_requests{model="m"}`, 0)
 	warm.Store(true)
 	dead.server.Close()
 	r.post(chatPath, hello).is(t, 200)

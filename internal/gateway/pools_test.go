@@ -50,7 +50,7 @@ func TestARequestThatTurnsOutTooLongMovesUnseen(t *testing.T) {
 			equal(t, "the bodies that the workers got", short.last(t).body+long.last(t).body, brief+brief)
 			r.reaches(`pool_moves_total{model="m"}`, 1)
 			r.reaches(`moves_total{model="m"}`, 0)
-			r.reaches(`in_flight{model="m"}`, 0)
+			r.reaches(`in_flight_requests{model="m"}`, 0)
 		})
 	}
 }
@@ -75,7 +75,7 @@ func TestTheLongPoolTakesOverFromAShortOneThatIsFullOrGone(t *testing.T) {
 			replies = append(replies, r.start(t.Context(), brief))
 			synctest.Wait()
 		}
-		equal(t, "in flight", r.metric(`in_flight{model="m"}`), 2)
+		equal(t, "in flight", r.metric(`in_flight_requests{model="m"}`), 2)
 		equal(t, "waiting for the short pool", m.Short.Usage().Queued, 1)
 		m.Short.Route(fleet.Routes{})
 		close(end)
@@ -92,7 +92,7 @@ func TestARequestOutlivesTheLastShortWorker(t *testing.T) {
 		synctest.Wait()
 		m.Short.Route(fleet.Routes{})
 		equal(t, "worker", (<-replied).is(t, 200).worker(), "m/0")
-		r.reaches(`in_flight{model="m"}`, 0)
+		r.reaches(`in_flight_requests{model="m"}`, 0)
 	})
 }
 

@@ -235,7 +235,7 @@ func TestBodyIsLetGoOnceTheReplyBegins(t *testing.T) {
 			r.start(ctx, body)
 		}
 		synctest.Wait()
-		equal(t, "in flight", r.metric(`in_flight{model="m"}`), streamsOpen)
+		equal(t, "in flight", r.metric(`in_flight_requests{model="m"}`), streamsOpen)
 		if grown := liveBytes() - before; grown > size {
 			t.Errorf("%d open streams hold %d bytes", streamsOpen, grown)
 		}

@@ -73,6 +73,7 @@ var (
 		{path: "/health", methods: look, own: (*call).health, open: true},
 		{path: "/ready", methods: look, own: (*call).ready, open: true},
 		{path: "/metrics", methods: look, own: (*call).export},
+		{path: "/metrics/targets", methods: look, own: (*call).listTargets},
 	})
 	modelRoute   = &route{path: modelPrefix + "{id}", methods: look, own: (*call).showModel}
 	storedRoute  = &route{path: "/v1/responses/{id}", methods: get, stored: true, dialect: responses}

@@ -89,7 +89,7 @@ func TestRoutersRefusalIsABoundedErrorAndFreesThePlace(t *testing.T) {
 	got := r.post(chatPath, hello).refuses(t, 429, "not now")
 	equal(t, "length", len(got.json("error.message")), 1000)
 	equal(t, "Retry-After", got.header.Get("Retry-After"), "1")
-	equal(t, "in flight", r.metric(`in_flight{model="m"}`), 0)
+	equal(t, "in flight", r.metric(`in_flight_requests{model="m"}`), 0)
 	equal(t, "requests at the worker", len(w.requests()), 0)
 }
 

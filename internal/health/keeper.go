@@ -41,6 +41,7 @@ type Keeper struct {
 	last    fleet.Inventory
 	doubts  map[fleet.Xid]bool // to be judged by the next probe
 	xids    map[fleet.Xid]*tally
+	deaf    bool // the watcher is failing
 }
 
 // Open returns the keeper of a state folder, whose only user the caller must be.

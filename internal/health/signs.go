@@ -106,13 +106,23 @@ func (t *tally) due() bool { return time.Since(t.toldAt) >= repeatAfter }
 // watcherFailed takes the first of a run of failures, or nil when that run has ended.
 func (k *Keeper) watcherFailed(err error) {
 	_ = k.update(func() bool {
-		if err == nil {
+		if k.deaf = err != nil; err == nil {
 			k.tell("health", "Xids are watched again")
 		} else {
 			k.warn("health", "Xids go unseen until the watcher is back: %v", err)
 		}
 		return true // a lost GPU is one cause, and state may show what was missed
 	})
+}
+
+// Xids returns how often each Xid has been heard, and whether any would be missed now.
+func (k *Keeper) Xids() (counts []fleet.XidCount, missing bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for xid, t := range k.xids {
+		counts = append(counts, fleet.XidCount{Xid: xid, Index: t.index, Count: t.count})
+	}
+	return counts, k.deaf
 }
 
 func withUUID(inv fleet.Inventory, uuid string) (fleet.Device, bool) {

@@ -1,10 +1,10 @@
 // Package monitor reads the engines' metrics: for each model's window, for each
-// worker's own metrics port, and to tell when one has hung.
+// worker's own metrics port, and to tell when one has hung. It also tells
+// Prometheus where those ports are, and how the workers and devices stand.
 package monitor
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -40,11 +40,6 @@ type Monitor struct {
 	engines map[fleet.Attempt]*engine
 	shown   map[fleet.WorkerID]*engine // on each worker's port
 	ports   map[fleet.WorkerID]port
-}
-
-type port struct {
-	number int
-	server *http.Server
 }
 
 // New returns a monitor that opens metrics ports on host, from firstPort up.

@@ -130,7 +130,7 @@ func TestTwoAttemptsOfAWorkerAreBothFollowedAndItsPortShowsTheReadyOne(t *testin
 			}
 		})
 		registry := prometheus.NewPedanticRegistry()
-		registry.MustRegister(Collector(func() fleet.State { return s }))
+		registry.MustRegister(collectorOf(s))
 		if _, err := registry.Gather(); err != nil {
 			t.Error(err)
 		}

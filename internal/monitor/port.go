@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strconv"
 	"time"
@@ -18,6 +19,13 @@ const (
 	pageAge    = time.Second // however often a port is asked, its engine is asked no more often than this
 )
 
+type port struct {
+	address netip.AddrPort
+	server  *http.Server
+}
+
+func (p port) number() int { return int(p.address.Port()) }
+
 // Port returns the number of a worker's own metrics port, opening it if need
 // be. A scraper that knows a port should go on finding the same worker there, so
 // it is the one that the worker had, or else the first free one that no other had.
@@ -25,7 +33,7 @@ func (m *Monitor) Port(id fleet.WorkerID, had map[fleet.WorkerID]int) (int, erro
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if p, ok := m.ports[id]; ok {
-		return p.number, nil
+		return p.number(), nil
 	}
 	l, err := m.listen(had[id], slices.Collect(maps.Values(had)))
 	if err != nil {
@@ -33,12 +41,12 @@ func (m *Monitor) Port(id fleet.WorkerID, had map[fleet.WorkerID]int) (int, erro
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) { m.servePage(w, r, id) })
-	p := port{l.Addr().(*net.TCPAddr).Port, &http.Server{
+	p := port{l.Addr().(*net.TCPAddr).AddrPort(), &http.Server{
 		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 16 << 10,
 	}}
 	go p.server.Serve(l) //nolint:errcheck // it ends only when it is closed
 	m.ports[id] = p
-	return p.number, nil
+	return p.number(), nil
 }
 
 func (m *Monitor) listen(own int, taken []int) (l net.Listener, err error) {

@@ -35,7 +35,7 @@ func readCard(index int) *card {
 	c.UUID, _ = handle.GetUUID()
 	c.Name, _ = handle.GetName()
 	c.BusID = busID(handle.GetPciInfo())
-	c.Minor = minorNumber(handle)
+	c.Minor = ask("nvmlDeviceGetMinorNumber", handle.GetMinorNumber)
 	c.Capability = capability(handle)
 	c.MIG = isMIG(handle)
 
@@ -53,7 +53,8 @@ func readCard(index int) *card {
 	c.handle = handle
 	c.NUMA = memoryNode(handle)
 	c.Processes = processes(handle)
-	c.Health = readHealth(handle)
+	c.Readings = takeReadings(handle)
+	c.Health = readHealth(handle, c.Readings)
 	fabric := fabricHold(handle)
 	c.Health.FabricFailed = fabric.Reason != "" && !fabric.Passing
 	c.Hold = cmp.Or(computeHold(handle), fabric)
@@ -71,17 +72,6 @@ func busID(pci nvml.PciInfo, ret nvml.Return) string {
 		return ""
 	}
 	return fmt.Sprintf("%08X:%02X:%02X.0", pci.Domain, pci.Bus, pci.Device)
-}
-
-func minorNumber(d nvml.Device) *int {
-	if !has("nvmlDeviceGetMinorNumber") {
-		return nil
-	}
-	minor, ret := d.GetMinorNumber()
-	if ret != nvml.SUCCESS {
-		return nil
-	}
-	return &minor
 }
 
 func capability(d nvml.Device) string {

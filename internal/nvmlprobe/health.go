@@ -23,12 +23,10 @@ var recoveries = map[nvml.DeviceGpuRecoveryAction]fleet.Recovery{
 
 // readHealth takes a call that fails to mean nothing: a consumer card supports
 // none of these, and one in MIG mode only some.
-func readHealth(d nvml.Device) fleet.Health {
+func readHealth(d nvml.Device, r *fleet.Readings) fleet.Health {
 	h := fleet.Health{Recovery: recovery(d)}
-	if has("nvmlDeviceGetTotalEccErrors") {
-		if count, ret := d.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); ret == nvml.SUCCESS {
-			h.Uncorrected = count
-		}
+	if r.Uncorrected != nil {
+		h.Uncorrected = uint64(*r.Uncorrected)
 	}
 	if has("nvmlDeviceGetRemappedRows") {
 		if corrected, uncorrected, pending, failed, ret := d.GetRemappedRows(); ret == nvml.SUCCESS {

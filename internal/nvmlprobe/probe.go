@@ -78,21 +78,28 @@ func describe(ret nvml.Return) string { return fmt.Sprintf("NVML error %d, %q", 
 // has reports whether the installed driver has a function.
 func has(symbol string) bool { return nvml.Extensions().LookupSymbol(symbol) == nil }
 
-func driverVersion() string {
-	if !has("nvmlSystemGetDriverVersion") {
-		return ""
+// ask returns what get does, or nil if that fails or the driver lacks its function.
+func ask[T any](symbol string, get func() (T, nvml.Return)) *T {
+	if !has(symbol) {
+		return nil
 	}
-	version, _ := nvml.SystemGetDriverVersion()
-	return version
+	value, ret := get()
+	if ret != nvml.SUCCESS {
+		return nil
+	}
+	return &value
+}
+
+func driverVersion() string {
+	if version := ask("nvmlSystemGetDriverVersion", nvml.SystemGetDriverVersion); version != nil {
+		return *version
+	}
+	return ""
 }
 
 func cudaVersion() string {
-	if !has("nvmlSystemGetCudaDriverVersion") {
-		return ""
+	if version := ask("nvmlSystemGetCudaDriverVersion", nvml.SystemGetCudaDriverVersion); version != nil {
+		return fmt.Sprintf("%d.%d", *version/1000, *version%1000/10)
 	}
-	version, ret := nvml.SystemGetCudaDriverVersion()
-	if ret != nvml.SUCCESS {
-		return ""
-	}
-	return fmt.Sprintf("%d.%d", version/1000, version%1000/10)
+	return ""
 }

@@ -99,6 +99,7 @@ func TestInventoryIsReadThroughTheRealBinding(t *testing.T) {
 		0: {UsedMiB: 1024, PID: 41, Process: "/usr/bin/python3 train.py --token=s3cret"},
 		1: {Name: "Small GPU", MemoryMiB: 24 << 10, PID: 42, Process: "/usr/lib/xorg/Xorg", GraphicsOnly: true},
 	}})
+	got.Devices[0].Readings, got.Devices[1].Readings = nil, nil // which have their own tests
 	equal(t, fleet.Inventory{Version: 1, Kind: fleet.GPU, Driver: "580.95.05", CUDA: "12.8", Devices: []fleet.Device{{
 		Index: 0, UUID: nvmltest.UUID(0), Name: "Fake GPU", BusID: "00000000:10:00.0", Minor: new(1), Capability: "9.0",
 		Memory: 80 << 30, Free: 79 << 30, NUMA: 0, Links: map[int]fleet.Link{1: fleet.SYS},
@@ -195,11 +196,13 @@ func TestOldDriverLeavesUnknownWhatItCannotTell(t *testing.T) {
 		"nvmlDeviceGetCudaComputeCapability", "nvmlDeviceGetMigMode", "nvmlDeviceGetComputeMode", "nvmlDeviceGetGpuFabricInfo",
 		"nvmlDeviceGetGraphicsRunningProcesses_v3", "nvmlDeviceGetMemoryAffinity", "nvmlDeviceGetNvLinkState", "nvmlDeviceGetMinorNumber",
 		"nvmlDeviceGetTotalEccErrors", "nvmlDeviceGetRemappedRows", "nvmlDeviceGetFieldValues",
+		"nvmlDeviceGetUtilizationRates", "nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV", "nvmlDeviceGetPowerUsage",
+		"nvmlDeviceGetEnforcedPowerLimit", "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons",
 	}
 	node := nvmltest.Node{GPUs: 2, NVSwitch: true, Cards: cards{1: {PID: 7, Process: "x"}}}
 	want := fleet.Device{
 		Index: 1, UUID: nvmltest.UUID(1), Name: "Fake GPU", BusID: "00000000:11:00.0", Memory: 80 << 30, Free: 80 << 30,
-		NUMA: 1, Links: map[int]fleet.Link{0: fleet.NVLink(1)}, Processes: []fleet.Process{{PID: 7}},
+		NUMA: 1, Links: map[int]fleet.Link{0: fleet.NVLink(1)}, Processes: []fleet.Process{{PID: 7}}, Readings: &fleet.Readings{},
 	}
 	equal(t, want, newRig(t, nvmltest.Build(t, newer...)).probe(node).Devices[1])
 

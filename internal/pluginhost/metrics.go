@@ -7,14 +7,14 @@ import (
 )
 
 var (
-	readyDesc     = describe("ready", "Whether a plugin is running and has said what it needs.")
-	restartsDesc  = describe("restarts_total", "Times that a plugin was started again.")
-	callsDesc     = describe("calls_total", "Requests that were for a plugin to route.")
-	fallbacksDesc = describe("fallbacks_total", "Requests that the built-in policy routed because a plugin gave no usable answer in time.")
+	readyDesc     = describe("launcherd_plugin_ready", "1 while a plugin is running and has said what it needs.")
+	restartsDesc  = describe("launcherd_plugin_restarts_total", "Times that a plugin was started again.")
+	callsDesc     = describe("launcherd_plugin_calls_total", "Requests that were for a plugin to route.")
+	fallbacksDesc = describe("launcherd_plugin_fallbacks_total", "Requests that the built-in policy routed because a plugin gave no usable answer in time.")
 )
 
 func describe(name, help string) *prometheus.Desc {
-	return prometheus.NewDesc("launcherd_plugin_"+name, help, []string{"plugin"}, nil)
+	return prometheus.NewDesc(name, help, []string{"plugin"}, nil)
 }
 
 // Collector returns the metrics of the plugins that states lists at each scrape.

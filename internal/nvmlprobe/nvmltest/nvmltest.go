@@ -99,6 +99,12 @@ type Card struct {
 	Uncorrected, RemappedRows int
 	RemapPending, RemapFailed bool
 	NoEvents                  bool // it cannot be watched
+
+	BusyPercent int
+	Celsius     int // zero for 30
+	Milliwatts  int // zero for 70,000
+	ClockEvents int // the mask of reasons for low clocks; zero for idle
+	Corrected   int
 }
 
 // Reset is the commonest Card.Recovery, as in nvml.h.
@@ -153,6 +159,7 @@ func (n Node) Write(t testing.TB, path string) {
 			"no_p2p": c.NoP2P, "memory_code": c.MemoryCode, "fabric_code": c.FabricCode,
 			"recovery": c.Recovery, "uncorrected": c.Uncorrected, "remapped_rows": c.RemappedRows,
 			"remap_pending": c.RemapPending, "remap_failed": c.RemapFailed, "no_events": c.NoEvents,
+			"busy_percent": c.BusyPercent, "celsius": c.Celsius, "milliwatts": c.Milliwatts, "clock_events": c.ClockEvents, "corrected": c.Corrected,
 		})
 	}
 	if err := renameio.WriteFile(path, file.Bytes(), 0o644); err != nil {

@@ -118,7 +118,7 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t d, nvmlGpuFabricInfo_t *fab
 
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t d, nvmlMemoryErrorType_t type, nvmlEccCounterType_t counter, unsigned long long *n) {
   int consumer = on(idx(d), "consumer");
-  *n = !consumer && type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC ? number(idx(d), "uncorrected", 0) : 99;
+  *n = !consumer && counter == NVML_VOLATILE_ECC ? number(idx(d), type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED ? "uncorrected" : "corrected", 0) : 99;
   return consumer ? NVML_ERROR_NOT_SUPPORTED : OK;
 }
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t d, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
@@ -138,6 +138,33 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t d, int n, nvmlFieldValue_t *f
   }
   return OK;
 }
+
+/* Gauges. A card in MIG mode tells no utilization, and an integrated one no limit on its power. */
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t d, nvmlUtilization_t *rates) {
+  *rates = (nvmlUtilization_t){.gpu = number(idx(d), "busy_percent", 0), .memory = 99};
+  return on(idx(d), "mig") ? NVML_ERROR_NOT_SUPPORTED : OK;
+}
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t d, nvmlTemperatureSensors_t sensor, unsigned *celsius) {
+  *celsius = number(idx(d), "celsius", 30);
+  return sensor == NVML_TEMPERATURE_GPU ? OK : NVML_ERROR_INVALID_ARGUMENT;
+}
+nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t d, nvmlTemperature_t *t) {
+  if (t->version != nvmlTemperature_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+  t->temperature = number(idx(d), "celsius", 30);
+  return t->sensorType == NVML_TEMPERATURE_GPU ? OK : NVML_ERROR_INVALID_ARGUMENT;
+}
+nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t d, unsigned *milliwatts) { *milliwatts = number(idx(d), "milliwatts", 70000); return OK; }
+nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t d, unsigned *milliwatts) {
+  *milliwatts = 700000;
+  return on(idx(d), "unified") ? NVML_ERROR_NOT_SUPPORTED : OK;
+}
+static nvmlReturn_t clock_events(nvmlDevice_t d, unsigned long long *mask) {
+  *mask = number(idx(d), "clock_events", nvmlClocksEventReasonGpuIdle);
+  return OK;
+}
+nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t d, unsigned long long *mask) { return clock_events(d, mask); }
+nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t d, unsigned long long *mask) { return clock_events(d, mask); }
 
 /* Events: each is a file "GPU-XID-anything" in the folder FAKE_NVML.xids, and goes to whoever unlinks it. */
 
