@@ -143,6 +143,7 @@ func TestAContainersOwnFailureIsToldFromVLLMs(t *testing.T) {
 		{"docker: permission denied while trying to connect to the Docker daemon socket\n", 126, "may not use Docker"},
 		{"Error: setting up CDI devices: unresolvable CDI devices nvidia.com/gpu=0\n", 126, "nvidia-ctk cdi generate"},
 		{"Trying to pull r/x:1...\nError: initializing source: reading manifest 1: manifest unknown\n", 125, "no such image"},
+		{"docker: Error response from daemon: OCI runtime create failed: error running prestart hook #0\nnvidia-container-cli: requirement error: unsatisfied condition: cuda>=13.0\n", 125, "driver is too old"},
 		{"Error: unknown flag: --nonsense\n", 125, "`container_args`"},
 		{begun + "Error: of vLLM's own\n", 1, "vLLM exited with status 1"},
 		{begun, 137, "SIGKILL"},

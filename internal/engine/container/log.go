@@ -27,6 +27,7 @@ var failures = []struct {
 	{regexp.MustCompile(`newuidmap|cannot clone|cannot set up namespace|[Ff]ailed to (create|set) \w+ (namespace|propagation)|no subuid ranges`), "this user may not make containers: " + loosen, true},
 	{regexp.MustCompile(`unresolvable CDI devices|stat nvidia.com/gpu`), "Podman does not know the GPUs: it takes Podman 4.1, and `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`", true},
 	{regexp.MustCompile(`could not select device driver|failed to discover GPU vendor`), "Docker does not know the GPUs: install the NVIDIA Container Toolkit", true},
+	{regexp.MustCompile(`unsatisfied condition: cuda>=`), "the NVIDIA driver is too old for the image: upgrade it, or name an `image` for an older CUDA", true},
 	{regexp.MustCompile(`short-name .* did not resolve|short-name resolution enforced`), "Podman does not know where the image is: begin `image` with its registry", true},
 	{regexp.MustCompile(`manifest unknown|pull access denied|requested access to the resource is denied|image not known|could not open image`), "there is no such image, or it needs a login: correct `image`", true},
 	{regexp.MustCompile(`pinging container registry|failed to resolve reference|Unable to handle docker://`), "the image cannot be pulled: check `image` and the network", false},
