@@ -127,7 +127,7 @@ func (l *Launcher) discard(r record.Record, cause error) {
 	go func() {
 		defer close(gone)
 		shim.Stop(r)
-		shim.Wait(r)
+		shim.Wait(r, nil)
 	}()
 	select {
 	case <-gone:

@@ -98,7 +98,7 @@ func (l *Launcher) follow(ctx context.Context, w *worker, m fleet.Model, engine 
 	alive, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	watching.Go(func() { l.watch(alive, w, m, engine, starting) })
-	exit, recorded := shim.Wait(r)
+	exit, recorded := shim.Wait(r, m.Env)
 	cancel()
 	watching.Wait() // so that no news of this attempt follows that of its end
 	l.noteSharedMemory(w, exit.SharedMemory)

@@ -106,6 +106,8 @@ func (r *runtime) settleImage(table, typed value) {
 		engines = engines[2:]
 	case c.Engine != "":
 		engines = []fleet.ContainerEngine{c.Engine}
+	default:
+		c.Unnamed = true
 	}
 	for _, c.Engine = range engines {
 		if c.Program, _ = exec.LookPath(string(c.Engine)); c.Program != "" {
@@ -116,8 +118,8 @@ func (r *runtime) settleImage(table, typed value) {
 		c.Engine = engines[0]
 		image.warnf("%s needs %s, which is not on PATH: install it", image.name(), c.Engine)
 	}
-	if c.Image = strings.TrimPrefix(c.Image, "docker://"); c.Engine == fleet.Apptainer && !onlyApptainer {
-		c.Image = "docker://" + c.Image
+	if !onlyApptainer {
+		c = c.Under(c.Engine, c.Program)
 	}
 	r.Container, r.Command = &c, []string{"vllm"}
 }

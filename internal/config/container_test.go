@@ -9,7 +9,7 @@ import (
 func TestAnImageChoosesItsEngine(t *testing.T) {
 	t.Setenv("PATH", "")
 	for keys, want := range map[string]fleet.Container{
-		"image = 'org/vllm:v1'":                                  {Engine: fleet.Podman, Image: "org/vllm:v1"},
+		"image = 'org/vllm:v1'":                                  {Engine: fleet.Podman, Image: "org/vllm:v1", Unnamed: true},
 		"image = 'docker://org/vllm:v1'\ncontainer = 'Docker'":   {Engine: fleet.Docker, Image: "org/vllm:v1"},
 		"image = 'org/vllm:v1'\ncontainer = 'apptainer'":         {Engine: fleet.Apptainer, Image: "docker://org/vllm:v1"},
 		"image = 'oras://r/vllm:v1'":                             {Engine: fleet.Apptainer, Image: "oras://r/vllm:v1"},

@@ -1,5 +1,7 @@
 package fleet
 
+import "strings"
+
 // A ContainerEngine is a program that runs images.
 type ContainerEngine string
 
@@ -17,6 +19,18 @@ type Container struct {
 	Image   string          `json:"image"` // a reference, or for Apptainer an absolute path
 	Args    []string        `json:"args,omitempty"`
 	Mounts  []Mount         `json:"mounts,omitempty"`
+
+	Unnamed bool `json:"-"` // the operator has named no engine, so any that is installed may run the image
+}
+
+// Under returns c for another engine, with an image from a registry spelled as that one needs it.
+func (c Container) Under(engine ContainerEngine, program string) Container {
+	const scheme = "docker://"
+	c.Engine, c.Program, c.Image = engine, program, strings.TrimPrefix(c.Image, scheme)
+	if engine == Apptainer {
+		c.Image = scheme + c.Image
+	}
+	return c
 }
 
 // A Mount is a path of the host's that a container sees.

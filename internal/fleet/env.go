@@ -30,6 +30,15 @@ func (e Env) Set(name, text string) {
 // Get returns a variable's text, or "" if it is absent.
 func (e Env) Get(name string) string { return e[name].Text }
 
+// Environ returns the variables as a process takes them, secrets and all.
+func (e Env) Environ() []string {
+	environ := make([]string, 0, len(e))
+	for name, value := range e {
+		environ = append(environ, name+"="+value.Text)
+	}
+	return environ
+}
+
 // With returns a copy of e in which the variables of over win.
 func (e Env) With(over Env) Env {
 	merged := make(Env, len(e)+len(over))

@@ -36,10 +36,7 @@ func Check(ctx context.Context, m fleet.Model, env fleet.Env) error {
 	defer cancel()
 	argv := slices.Concat(m.Runtime.Command, []string{"-c", versionsScript})
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Dir, cmd.WaitDelay = m.Dir, time.Second
-	for name, value := range env {
-		cmd.Env = append(cmd.Env, name+"="+value.Text)
-	}
+	cmd.Dir, cmd.Env, cmd.WaitDelay = m.Dir, env.Environ(), time.Second
 	out, err := cmd.Output()
 	var v versions
 	if out = bytes.TrimSpace(out); err == nil {

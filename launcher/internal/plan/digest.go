@@ -20,6 +20,10 @@ func Digest(m fleet.Model) string {
 	if m.Split.MostLen > 0 {
 		split = []int{m.Split.MostLen, m.Split.Long, min(m.Replicas, 2)} // a lone worker is in no pool
 	}
+	image := m.Runtime.Container
+	if image != nil && image.Unnamed { // which engines are installed is no setting
+		image = new(image.Under("", ""))
+	}
 	text, _ := json.Marshal(struct {
 		Name        string            `json:"name"`
 		Source      string            `json:"source"`
@@ -39,7 +43,7 @@ func Digest(m fleet.Model) string {
 	}{
 		m.Name, m.Source, m.Runtime.Command, m.Runtime.Transport,
 		[4]int{m.Parallel.Tensor, m.Parallel.Pipeline, m.Parallel.Data, m.Parallel.Context},
-		m.Devices, m.Memory.Bytes, m.Memory.Fraction, m.Dir, m.Args, env, m.Speculative, split, dynamoSettings(m), m.Runtime.Container,
+		m.Devices, m.Memory.Bytes, m.Memory.Fraction, m.Dir, m.Args, env, m.Speculative, split, dynamoSettings(m), image,
 	})
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }

@@ -59,9 +59,8 @@ func Spawn(launcherd string, r record.Record, env fleet.Env, tethered bool) erro
 		return err
 	}
 	cgroupOf(r).admit(cmd.Process.Pid) // it starts nothing before it has its orders
-	o := orders{Tethered: tethered}
-	for name, value := range env {
-		o.Env = append(o.Env, name+"="+value.Text)
+	o := orders{Env: env.Environ(), Tethered: tethered}
+	for _, value := range env {
 		if value.Secret {
 			o.Secrets = append(o.Secrets, value.Text)
 		}
@@ -126,8 +125,8 @@ func rouse(cont func()) (stop func()) {
 }
 
 // Wait returns once none of the record's processes is left. ok is false if the
-// shim was killed before it could say how the engine ended.
-func Wait(r record.Record) (exit fleet.Exit, ok bool) {
+// shim was killed before it could say how the engine ended; env then helps to remove its container.
+func Wait(r record.Record, env fleet.Env) (exit fleet.Exit, ok bool) {
 	defer rouse(func() {
 		if pids, err := r.PIDs(); err == nil && pids.Shim > 0 {
 			send(r, pids.Shim, syscall.SIGCONT)
@@ -142,7 +141,7 @@ func Wait(r record.Record) (exit fleet.Exit, ok bool) {
 		return exit, true
 	}
 	spec, _ := r.Spec() // if that is lost too, the mark is in a container as well
-	spec.Container.End()
+	spec.Container.Knowing(env.Environ()).End()
 	for pause := 10 * time.Millisecond; proctree.KillMarked(markOf(r)) > 0; pause = min(2*pause, time.Second) {
 		time.Sleep(pause)
 	}

@@ -65,7 +65,7 @@ func Run(dir string) error {
 
 	status := engine.await(stop)
 	NoteSharedMemory(r, os.Getpid()) // of the ranks, which outlive it
-	spec.Container.End()
+	spec.Container.Knowing(engine.environ).End()
 	killTree()
 	select {
 	case <-engine.logged:
@@ -82,6 +82,7 @@ func Run(dir string) error {
 // An engine is the shim's child.
 type engine struct {
 	*os.Process
+	environ  []string
 	logged   chan struct{} // closed once all of its output is in the log
 	orphaned chan struct{} // closed if it is tethered, once the daemon has died
 }
@@ -132,7 +133,7 @@ func start(r record.Record, spec record.Spec) (engine, error) {
 		killTree()
 		return engine{}, err
 	}
-	e := engine{cmd.Process, make(chan struct{}), make(chan struct{})}
+	e := engine{cmd.Process, o.Env, make(chan struct{}), make(chan struct{})}
 	go func() {
 		defer close(e.logged)
 		log := newRedactor(r.OpenLog(record.LogLimit), o.Secrets)
