@@ -12,6 +12,7 @@ ARCH      := $(HOST_ARCH)
 # Tools are kept outside the tree, so that a fresh clone finds them again.
 TOOLS         ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/launcherd/tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
+GOVULNCHECK   := $(TOOLS)/govulncheck-1.11.0/govulncheck
 PYTHON_LINT   := $(TOOLS)/python-lint
 PYTHON_CLIENT := $(TOOLS)/python-client
 NFPM          := $(TOOLS)/nfpm-2.48.0/nfpm
@@ -38,7 +39,7 @@ CROSS      := $(filter-out $(HOST_ARCH),$(ARCH))
 PACKAGING  := VERSION=$(VERSION) CC='$(if $(CROSS),$(MACHINE)-linux-gnu-gcc,$(CC))'
 SYSROOT    := $(OLD_GLIBC)/$(MACHINE)-conda-linux-gnu/sysroot
 
-.PHONY: build install uninstall deb dist compiler run demo test test-race lint generate test-real test-real-vllm test-real-dynamo test-real-containers test-real-host test-deb test-dist test-long chaos bench bench-real runtime box clean
+.PHONY: build install uninstall deb dist compiler run demo test test-race lint vuln generate test-real test-real-vllm test-real-dynamo test-real-containers test-real-host test-deb test-dist test-long chaos bench bench-real runtime box clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -86,6 +87,10 @@ lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
 	git ls-files -z '*.sh' .ci/run 'packaging/deb/p*' packaging/slurm | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINT)/bin/ruff check --no-cache
 	git ls-files -z '*.py' ':!*/testdata/*' | xargs -0 $(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null
+
+# Its answer changes with the database, so it is not part of lint. VULNDB may name a copy, as file:///PATH.
+vuln: $(GOVULNCHECK)
+	$(GOVULNCHECK) $(if $(VULNDB),-db '$(VULNDB)') ./...
 
 # Rewrites the references under docs/, and the list of exported names, from the code.
 generate:
@@ -158,6 +163,9 @@ clean:
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+$(GOVULNCHECK):
+	GOBIN=$(@D) go install golang.org/x/vuln/cmd/govulncheck@v1.11.0
 
 $(NFPM):
 	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
