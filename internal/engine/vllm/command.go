@@ -53,8 +53,8 @@ func Command(m fleet.Model, p fleet.Placement, site Site, inherited fleet.Env) f
 func withContext(args []string, tokens int) (words []string) {
 	flags, _ := scanFlags(args) // the configuration has checked them
 	for _, f := range flags {
-		if f.name != "--max-model-len" {
-			words = append(words, f.words...)
+		if f.Name != "--max-model-len" {
+			words = append(words, f.Words...)
 		}
 	}
 	return append(words, "--max-model-len", strconv.Itoa(tokens))

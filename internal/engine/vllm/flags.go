@@ -54,8 +54,8 @@ func ReadFlags(words []string, dir string) (FlagReading, []error) {
 	return r, errs
 }
 
-func (r *FlagReading) read(f writtenFlag) error {
-	read, known := flagReaders[f.name]
+func (r *FlagReading) read(f Flag) error {
+	read, known := flagReaders[f.Name]
 	if !known {
 		return nil
 	}
@@ -63,36 +63,36 @@ func (r *FlagReading) read(f writtenFlag) error {
 }
 
 // passedOn returns the words that the engine gets for a flag.
-func (f writtenFlag) passedOn() []string {
+func (f Flag) passedOn() []string {
 	switch {
-	case f.name == "--served-model-name", f.name == "--hf-token" && len(f.values) > 0:
+	case f.Name == "--served-model-name", f.Name == "--hf-token" && len(f.Values) > 0:
 		return nil
-	case f.name == "--config":
+	case f.Name == "--config":
 		// vLLM accepts --config=FILE, and then does not read the file.
-		return slices.Concat([]string{f.name}, f.values)
+		return slices.Concat([]string{f.Name}, f.Values)
 	}
-	return f.words
+	return f.Words
 }
 
 // flagReaders holds the only flags that launcherd knows. The rest pass unread.
-var flagReaders = map[string]func(*FlagReading, writtenFlag) error{
-	"--tensor-parallel-size":          func(r *FlagReading, f writtenFlag) error { return f.size(&r.Flags.TensorParallel) },
-	"--pipeline-parallel-size":        func(r *FlagReading, f writtenFlag) error { return f.size(&r.Pipeline) },
-	"--data-parallel-size":            func(r *FlagReading, f writtenFlag) error { return f.size(&r.Data) },
-	"--data-parallel-size-local":      func(r *FlagReading, f writtenFlag) error { return f.size(&r.LocalData) },
-	"--prefill-context-parallel-size": func(r *FlagReading, f writtenFlag) error { return f.size(&r.Context) },
+var flagReaders = map[string]func(*FlagReading, Flag) error{
+	"--tensor-parallel-size":          func(r *FlagReading, f Flag) error { return f.size(&r.Flags.TensorParallel) },
+	"--pipeline-parallel-size":        func(r *FlagReading, f Flag) error { return f.size(&r.Pipeline) },
+	"--data-parallel-size":            func(r *FlagReading, f Flag) error { return f.size(&r.Data) },
+	"--data-parallel-size-local":      func(r *FlagReading, f Flag) error { return f.size(&r.LocalData) },
+	"--prefill-context-parallel-size": func(r *FlagReading, f Flag) error { return f.size(&r.Context) },
 
-	"--max-num-seqs":           func(r *FlagReading, f writtenFlag) error { return f.count(&r.Flags.MaxNumSeqs) },
-	"--max-model-len":          func(r *FlagReading, f writtenFlag) error { return f.contextLength(&r.Flags) },
-	"--gpu-memory-utilization": func(r *FlagReading, f writtenFlag) error { return f.fraction(&r.Flags.MemoryUtilization) },
-	"--kv-cache-memory-bytes":  func(r *FlagReading, f writtenFlag) error { return f.bytes(&r.Flags.KVCacheBytes) },
-	"--cpu-offload-gb":         func(r *FlagReading, f writtenFlag) error { return f.gibibytes(&r.Flags.CPUOffloadBytes) },
-	"--dtype":                  func(r *FlagReading, f writtenFlag) error { return f.text(&r.Flags.Dtype) },
-	"--kv-cache-dtype":         func(r *FlagReading, f writtenFlag) error { return f.text(&r.Flags.KVCacheDtype) },
-	"--quantization":           func(r *FlagReading, f writtenFlag) error { return f.text(&r.Flags.Quantization) },
-	"--revision":               func(r *FlagReading, f writtenFlag) error { return f.text(&r.Flags.Revision) },
-	"--download-dir":           func(r *FlagReading, f writtenFlag) error { return f.text(&r.Flags.DownloadDir) },
-	"--lora-modules":           func(r *FlagReading, f writtenFlag) error { return f.adapters(&r.Flags.LoRAs) },
+	"--max-num-seqs":           func(r *FlagReading, f Flag) error { return f.count(&r.Flags.MaxNumSeqs) },
+	"--max-model-len":          func(r *FlagReading, f Flag) error { return f.contextLength(&r.Flags) },
+	"--gpu-memory-utilization": func(r *FlagReading, f Flag) error { return f.fraction(&r.Flags.MemoryUtilization) },
+	"--kv-cache-memory-bytes":  func(r *FlagReading, f Flag) error { return f.bytes(&r.Flags.KVCacheBytes) },
+	"--cpu-offload-gb":         func(r *FlagReading, f Flag) error { return f.gibibytes(&r.Flags.CPUOffloadBytes) },
+	"--dtype":                  func(r *FlagReading, f Flag) error { return f.text(&r.Flags.Dtype) },
+	"--kv-cache-dtype":         func(r *FlagReading, f Flag) error { return f.text(&r.Flags.KVCacheDtype) },
+	"--quantization":           func(r *FlagReading, f Flag) error { return f.text(&r.Flags.Quantization) },
+	"--revision":               func(r *FlagReading, f Flag) error { return f.text(&r.Flags.Revision) },
+	"--download-dir":           func(r *FlagReading, f Flag) error { return f.text(&r.Flags.DownloadDir) },
+	"--lora-modules":           func(r *FlagReading, f Flag) error { return f.adapters(&r.Flags.LoRAs) },
 
 	"--speculative-config": (*FlagReading).readSpeculation,
 	"--spec-method":        (*FlagReading).readSpeculation,
@@ -104,7 +104,7 @@ var flagReaders = map[string]func(*FlagReading, writtenFlag) error{
 	"--enable-uvicorn-access-log":        (*FlagReading).readAccessLog,
 	"--no-disable-uvicorn-access-log":    (*FlagReading).readAccessLog,
 
-	"--disable-log-stats": func(r *FlagReading, _ writtenFlag) error { r.NoStats = true; return nil },
+	"--disable-log-stats": func(r *FlagReading, _ Flag) error { r.NoStats = true; return nil },
 	"--served-model-name": (*FlagReading).readServedNames,
 	"--hf-token":          (*FlagReading).readHubToken,
 	"--config":            passFlag, // read before the others
@@ -150,32 +150,32 @@ var flagAliases = map[string]string{
 	"--device-memory-utilization": "--gpu-memory-utilization",
 }
 
-func passFlag(*FlagReading, writtenFlag) error { return nil }
+func passFlag(*FlagReading, Flag) error { return nil }
 
-func refuseFlag(_ *FlagReading, f writtenFlag) error { return ReservedFlagError{f.name} }
+func refuseFlag(_ *FlagReading, f Flag) error { return ReservedFlagError{f.Name} }
 
-func (r *FlagReading) readAccessLog(writtenFlag) error {
+func (r *FlagReading) readAccessLog(Flag) error {
 	r.Flags.QuietsAccessLog = true
 	return nil
 }
 
-func (r *FlagReading) readSpeculation(f writtenFlag) error {
+func (r *FlagReading) readSpeculation(f Flag) error {
 	var value string
 	err := f.text(&value)
 	r.Flags.Speculates = r.Flags.Speculates || value != ""
 	return err
 }
 
-func (r *FlagReading) readServedNames(f writtenFlag) error {
-	if len(f.values) == 0 {
+func (r *FlagReading) readServedNames(f Flag) error {
+	if len(f.Values) == 0 {
 		return errors.New("--served-model-name needs a name after it")
 	}
-	r.ServedNames = f.values
+	r.ServedNames = f.Values
 	return nil
 }
 
-func (r *FlagReading) readHubToken(f writtenFlag) error {
-	if len(f.values) == 0 { // alone, it asks for the token that `hf auth login` saved
+func (r *FlagReading) readHubToken(f Flag) error {
+	if len(f.Values) == 0 { // alone, it asks for the token that `hf auth login` saved
 		return nil
 	}
 	r.HubToken.Secret = true

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -16,9 +17,9 @@ import (
 const maxFlagFileBytes = 1 << 20
 
 // flagFileName returns the file that --config names, or "".
-func flagFileName(flags []writtenFlag) (name string, err error) {
+func flagFileName(flags []Flag) (name string, err error) {
 	for _, f := range flags {
-		if f.name != "--config" {
+		if f.Name != "--config" {
 			continue
 		}
 		if name != "" {
@@ -40,7 +41,7 @@ func (r *FlagReading) readFile(name, dir string) (errs []error) {
 		return []error{err}
 	}
 	for _, f := range flags {
-		if f.name == "--hf-token" && len(f.values) > 0 {
+		if f.Name == "--hf-token" && len(f.Values) > 0 {
 			errs = append(errs, errors.New("vLLM would get hf-token as a flag, which it may log: remove it and set HF_TOKEN"))
 		} else if err := r.read(f); err != nil {
 			errs = append(errs, err)
@@ -49,33 +50,23 @@ func (r *FlagReading) readFile(name, dir string) (errs []error) {
 	return errs
 }
 
-func flagsInFile(name, dir string) (flags []writtenFlag, err error) {
+func flagsInFile(name, dir string) ([]Flag, error) {
 	if !filepath.IsAbs(name) {
 		name = filepath.Join(dir, name)
 	}
-	settings, err := loadFlagFile(name)
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		if values, given := flagFileValues(settings[key]); given {
-			flags = append(flags, spellFlag(append([]string{"--" + key}, values...)))
-		}
-	}
-	return flags, err
-}
-
-func loadFlagFile(path string) (map[string]any, error) {
-	file, err := os.Open(path)
+	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxFlagFileBytes+1))
+	text, err := io.ReadAll(io.LimitReader(file, maxFlagFileBytes+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > maxFlagFileBytes {
+	if len(text) > maxFlagFileBytes {
 		return nil, errors.New("the file is larger than 1 MiB: is it the right one?")
 	}
-	return parseFlagFile(data)
+	return FlagsInYAML(text)
 }
 
 func parseFlagFile(data []byte) (map[string]any, error) {
@@ -88,6 +79,25 @@ func parseFlagFile(data []byte) (map[string]any, error) {
 		return nil, errors.New(`the file must hold lines such as "max-model-len: 8192"`)
 	}
 	return settings, nil
+}
+
+// oneWay are the switches that have no --no- form.
+var oneWay = []string{"--disable-log-stats", "--aggregate-engine-logging", "--data-parallel-multi-port-external-lb", "--headless", "--grpc"}
+
+// FlagsInYAML returns the flags that vLLM makes of the text of a --config file.
+func FlagsInYAML(text []byte) (flags []Flag, err error) {
+	settings, err := parseFlagFile(text)
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		name := "--" + strings.TrimPrefix(key, "--")
+		values, given := flagFileValues(settings[key])
+		if _, isList := settings[key].([]any); !given && (isList || slices.Contains(oneWay, strings.ReplaceAll(name, "_", "-"))) {
+			continue
+		} else if !given { // it is false
+			name = strings.Replace("--no-"+name[2:], "--no-no-", "--", 1)
+		}
+		flags = append(flags, spellFlag(append([]string{name}, values...)))
+	}
+	return flags, err
 }
 
 // flagFileValues returns the words that vLLM puts after a flag for its value in

@@ -9,12 +9,12 @@ import (
 	"strings"
 )
 
-// A writtenFlag is one flag with the words that follow it.
-type writtenFlag struct {
-	name   string // the long spelling, if launcherd knows the flag
-	key    string // the one key of its JSON that it sets, as in --speculative-config.method
-	values []string
-	words  []string // as written
+// A Flag is one of the flags of `vllm serve`, with the words that follow it.
+type Flag struct {
+	Name   string // the long spelling, if launcherd knows the flag
+	Key    string // the one key of its JSON that it sets, as in --speculative-config.method
+	Values []string
+	Words  []string // as written
 }
 
 var (
@@ -24,9 +24,15 @@ var (
 	flagJoinedToValue = regexp.MustCompile(`^(--?[\w.-]+)\s`)
 )
 
+// ListFlags groups the words that follow `vllm serve MODEL` into flags.
+func ListFlags(words []string) ([]Flag, error) {
+	flags, errs := scanFlags(words)
+	return flags, errors.Join(errs...)
+}
+
 // scanFlags groups words into flags. It needs no list of vLLM's flags, since a
 // flag's values are whatever stands between it and the next.
-func scanFlags(words []string) (flags []writtenFlag, errs []error) {
+func scanFlags(words []string) (flags []Flag, errs []error) {
 	for len(words) > 0 {
 		n := 1
 		for n < len(words) && !flagWord.MatchString(words[n]) && words[n] != "--" {
@@ -49,17 +55,17 @@ func scanFlags(words []string) (flags []writtenFlag, errs []error) {
 	return flags, errs
 }
 
-func spellFlag(words []string) writtenFlag {
-	f := writtenFlag{values: words[1:], words: words}
+func spellFlag(words []string) Flag {
+	f := Flag{Values: words[1:], Words: words}
 	name, value, joined := strings.Cut(words[0], "=")
 	if !joined && len(name) > 2 && strings.HasPrefix(name, "-q") { // a one-letter flag may touch its value
 		name, value, joined = "-q", name[2:], true
 	}
 	if joined {
-		f.values = slices.Concat([]string{value}, f.values)
+		f.Values = slices.Concat([]string{value}, f.Values)
 	}
-	name, f.key, _ = strings.Cut(name, ".")
-	f.name = longFlagName(strings.ReplaceAll(name, "_", "-"))
+	name, f.Key, _ = strings.Cut(name, ".")
+	f.Name = longFlagName(strings.ReplaceAll(name, "_", "-"))
 	return f
 }
 

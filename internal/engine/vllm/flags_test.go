@@ -85,12 +85,12 @@ func TestNoOtherFlagOfVLLMIsTakenForAKnownOne(t *testing.T) {
 }
 
 func TestTheCommandLineWinsOverTheFlagFile(t *testing.T) {
-	const yaml = "\ufefftensor_parallel_size: 4\r\nmax-model-len: 4k\r\nheadless: no\r\ndisable-log-stats: true\r\n" +
+	const yaml = "\ufefftensor_parallel_size: 4\r\nmax-model-len: 4k\r\nheadless: no\r\ndisable-uvicorn-access-log: false\r\ndisable-log-stats: true\r\n" +
 		"quantization:\r\nserved-model-name: [a, b]\r\nspeculative-config: {method: ngram}\r\n"
 	r, err := readFlagLine(t, "-tp 2 --config=vllm.yaml", yaml)
 	want := FlagReading{
 		Args:        []string{"-tp", "2", "--config", "vllm.yaml"},
-		Flags:       fleet.Flags{TensorParallel: 2, MaxModelLen: 4000, Speculates: true},
+		Flags:       fleet.Flags{TensorParallel: 2, MaxModelLen: 4000, Speculates: true, QuietsAccessLog: true},
 		ServedNames: []string{"a", "b"},
 		NoStats:     true,
 	}

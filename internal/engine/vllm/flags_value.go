@@ -16,22 +16,22 @@ import (
 const MaxParallelSize = 1024
 
 // text reads a flag's one value. vLLM takes None for a flag left unset.
-func (f writtenFlag) text(into *string) error {
+func (f Flag) text(into *string) error {
 	switch {
-	case len(f.values) == 0:
-		return fmt.Errorf("%s needs a value after it", f.name)
-	case len(f.values) > 1:
-		return fmt.Errorf("%s takes one value and is followed by %d: quote a value with spaces, or remove the stray word", f.name, len(f.values))
-	case f.values[0] == "None":
+	case len(f.Values) == 0:
+		return fmt.Errorf("%s needs a value after it", f.Name)
+	case len(f.Values) > 1:
+		return fmt.Errorf("%s takes one value and is followed by %d: quote a value with spaces, or remove the stray word", f.Name, len(f.Values))
+	case f.Values[0] == "None":
 		*into = ""
 	default:
-		*into = f.values[0]
+		*into = f.Values[0]
 	}
 	return nil
 }
 
 // readFlagNumber reads a flag's one value with parse, and holds it within bounds.
-func readFlagNumber[N int | int64 | float64](f writtenFlag, into *N, parse func(string) (float64, error), least, most float64, want string) error {
+func readFlagNumber[N int | int64 | float64](f Flag, into *N, parse func(string) (float64, error), least, most float64, want string) error {
 	var text string
 	if err := f.text(&text); err != nil || text == "" {
 		*into = 0
@@ -39,22 +39,22 @@ func readFlagNumber[N int | int64 | float64](f writtenFlag, into *N, parse func(
 	}
 	n, err := parse(strings.TrimSpace(text))
 	if inBounds := n >= least && n <= most; err != nil || !inBounds {
-		return fmt.Errorf("%s must be %s, not %q", f.name, want, text)
+		return fmt.Errorf("%s must be %s, not %q", f.Name, want, text)
 	}
 	*into = N(n)
 	return nil
 }
 
-func (f writtenFlag) size(into *int) error {
+func (f Flag) size(into *int) error {
 	return readFlagNumber(f, into, parseFlagInteger, 1, MaxParallelSize, fmt.Sprintf("a whole number from 1 to %d", MaxParallelSize))
 }
 
-func (f writtenFlag) count(into *int) error {
+func (f Flag) count(into *int) error {
 	return readFlagNumber(f, into, parseFlagInteger, 1, math.MaxInt32, "a whole number above 0")
 }
 
-func (f writtenFlag) contextLength(into *fleet.Flags) error {
-	into.FitsModelLen = len(f.values) == 1 && (f.values[0] == "-1" || strings.EqualFold(f.values[0], "auto"))
+func (f Flag) contextLength(into *fleet.Flags) error {
+	into.FitsModelLen = len(f.Values) == 1 && (f.Values[0] == "-1" || strings.EqualFold(f.Values[0], "auto"))
 	if into.FitsModelLen {
 		into.MaxModelLen = 0
 		return nil
@@ -62,15 +62,15 @@ func (f writtenFlag) contextLength(into *fleet.Flags) error {
 	return readFlagNumber(f, &into.MaxModelLen, parseFlagSuffixed, 1, math.MaxInt32, "a number of tokens such as 8192, 32k or 32K, or auto")
 }
 
-func (f writtenFlag) bytes(into *int64) error {
+func (f Flag) bytes(into *int64) error {
 	return readFlagNumber(f, into, parseFlagSuffixed, 0, 1<<53, "a number of bytes such as 500000000, 1.5g or 4G")
 }
 
-func (f writtenFlag) fraction(into *float64) error {
+func (f Flag) fraction(into *float64) error {
 	return readFlagNumber(f, into, parseFlagFloat, math.SmallestNonzeroFloat64, 1, "above 0 and at most 1, such as 0.9")
 }
 
-func (f writtenFlag) gibibytes(into *int64) error {
+func (f Flag) gibibytes(into *int64) error {
 	var gib float64
 	err := readFlagNumber(f, &gib, parseFlagFloat, 0, 1<<20, "a number of GiB such as 10")
 	*into = int64(gib * (1 << 30))
@@ -102,15 +102,15 @@ func parseFlagSuffixed(text string) (float64, error) {
 }
 
 // adapters reads the names in --lora-modules, telling its two forms apart as vLLM does.
-func (f writtenFlag) adapters(into *[]string) error {
-	if f.key != "" { // one adapter, a key at a time
-		if f.key == "name" {
-			*into = f.values
+func (f Flag) adapters(into *[]string) error {
+	if f.Key != "" { // one adapter, a key at a time
+		if f.Key == "name" {
+			*into = f.Values
 		}
 		return nil
 	}
 	*into = nil
-	for _, item := range f.values {
+	for _, item := range f.Values {
 		if item == "" {
 			continue
 		}

@@ -25,6 +25,12 @@ var fileFlags = []string{
 	"--tool-parser-plugin", "--reasoning-parser-plugin", "--mm-encoder-fp8-scale-path",
 }
 
+// NamesFile reports whether a flag's value may be a path.
+func (f Flag) NamesFile() bool {
+	checkpoints := []string{"--tokenizer", "--hf-config-path", "--spec-model", "--download-dir", "--config"}
+	return slices.Contains(fileFlags, f.Name) || slices.Contains(checkpoints, f.Name)
+}
+
 // A Loading is what a command line says about the files that the engine reads.
 type Loading struct {
 	Model Checkpoint
@@ -80,14 +86,14 @@ func ReadLoading(source string, words []string, dir string) Loading {
 	}
 	dotted, named := map[string]any{}, map[string][]string{}
 	for _, f := range flags {
-		switch into := texts[f.name]; {
-		case f.name == "--ignore-patterns":
-			l.Ignored = f.values
-		case f.name == "--speculative-config" && f.key != "":
-			l.dottedAs, _, _ = strings.Cut(f.words[0], ".")
-			dotted[f.key] = strings.Trim(strings.Join(f.values, " "), `"`)
-		case slices.Contains(fileFlags, f.name) && (f.key == "" || f.key == "path"):
-			named[f.name] = f.values
+		switch into := texts[f.Name]; {
+		case f.Name == "--ignore-patterns":
+			l.Ignored = f.Values
+		case f.Name == "--speculative-config" && f.Key != "":
+			l.dottedAs, _, _ = strings.Cut(f.Words[0], ".")
+			dotted[f.Key] = strings.Trim(strings.Join(f.Values, " "), `"`)
+		case slices.Contains(fileFlags, f.Name) && (f.Key == "" || f.Key == "path"):
+			named[f.Name] = f.Values
 		case into != nil:
 			_ = f.text(into)
 		}

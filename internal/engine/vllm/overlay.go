@@ -19,11 +19,11 @@ var fixedFlags = []string{
 }
 
 // setting returns a name that the flags for one thing have in common.
-func (f writtenFlag) setting() string {
-	if strings.HasPrefix(f.name, "--spec-") {
+func (f Flag) setting() string {
+	if strings.HasPrefix(f.Name, "--spec-") {
 		return speculation
 	}
-	return strings.Replace(f.name, "--no-", "--", 1)
+	return strings.Replace(f.Name, "--no-", "--", 1)
 }
 
 // MergeFlags returns under and then over, less the flags of under that over sets again. Both have been checked.
@@ -31,8 +31,8 @@ func MergeFlags(under, over []string) (words []string) {
 	old, _ := scanFlags(under)
 	flags, _ := scanFlags(over)
 	for _, f := range old {
-		if !slices.ContainsFunc(flags, func(o writtenFlag) bool { return o.setting() == f.setting() }) {
-			words = append(words, f.words...)
+		if !slices.ContainsFunc(flags, func(o Flag) bool { return o.setting() == f.setting() }) {
+			words = append(words, f.Words...)
 		}
 	}
 	return append(words, over...)
@@ -42,8 +42,8 @@ func MergeFlags(under, over []string) (words []string) {
 func CheckOverlay(words []string) error {
 	flags, _ := scanFlags(words)
 	for _, f := range flags {
-		if slices.Contains(fixedFlags, f.name) {
-			return fmt.Errorf("%s cannot be tuned: set it in the configuration", f.name)
+		if slices.Contains(fixedFlags, f.Name) {
+			return fmt.Errorf("%s cannot be tuned: set it in the configuration", f.Name)
 		}
 	}
 	_, errs := ReadFlags(words, "")
@@ -56,14 +56,14 @@ func Overlaid(m fleet.Model, o fleet.Overlay) (fleet.Model, error) {
 		return m, err
 	}
 	over, _ := scanFlags(o.Flags)
-	if slices.ContainsFunc(over, func(f writtenFlag) bool { return f.setting() == speculation }) {
+	if slices.ContainsFunc(over, func(f Flag) bool { return f.setting() == speculation }) {
 		m.Speculative = ""
 	}
 	flags, _ := scanFlags(MergeFlags(m.Args, o.Flags))
 	m.Args, m.Source = nil, cmp.Or(o.Source, m.Source)
 	for _, f := range flags {
-		if f.name != speculation || !slices.Equal(f.values, []string{"off"}) {
-			m.Args = append(m.Args, f.words...)
+		if f.Name != speculation || !slices.Equal(f.Values, []string{"off"}) {
+			m.Args = append(m.Args, f.Words...)
 		}
 	}
 	reading, errs := ReadFlags(m.Args, m.Dir)
