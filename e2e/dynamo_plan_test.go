@@ -33,8 +33,8 @@ func TestEachRoleOfADynamoDeploymentIsPlannedWithItsOwnGPUsAndPorts(t *testing.T
 		ports = append(ports, flagValue(argv, "--http-port"), w.Get("env.DYN_SYSTEM_PORT").Str, w.Get("env.VLLM_NIXL_SIDE_CHANNEL_PORT").Str)
 	}
 	equal(t, "devices", devices, map[string]string{"m/0": "0", "m/1": "2", "m:prefill/0": "1,3", "m:frontend/0": ""})
-	contains(t, commands["m/1"], "python -m dynamo.vllm --model org/m --served-model-name m ", "-mode decode", "NixlConnector", `--speculative-config {"method":"ngram"}`)
-	contains(t, commands["m:prefill/0"], "-mode prefill", "-tp 1 --tensor-parallel-size 2 --max-num-seqs 4")
+	contains(t, commands["m/1"], "python -m dynamo.vllm --model org/m --served-model-name m ", "-mode decode", "NixlConnector", "kv_consumer", `--speculative-config {"method":"ngram"}`)
+	contains(t, commands["m:prefill/0"], "-mode prefill", "kv_producer", "-tp 1 --tensor-parallel-size 2 --max-num-seqs 4")
 	contains(t, commands["m:frontend/0"], "python -m dynamo.frontend --http-host 127.0.0.1 ", "--router-mode kv")
 	equal(t, "ports", len(slices.DeleteFunc(ports, func(port string) bool { return port == "" })), 7)
 }

@@ -95,7 +95,7 @@ func (l *Launcher) modelState(m plan.Model, placed []*worker, workers []fleet.Wo
 	}
 	workers = append(states, workers...)
 	slices.SortStableFunc(workers, func(a, b fleet.WorkerState) int { return a.Attempt.Worker.Compare(b.Attempt.Worker) })
-	routes := fleet.Routes{Serving: plan.Through(direct, roster, frontend, m.Flags.MaxNumSeqs*m.Parallel.Data), Cards: l.past.cards[m.Name]}
+	routes := fleet.Routes{Serving: plan.Through(direct, roster, frontend, m.Slots()), Cards: l.past.cards[m.Name]}
 	routes.Coming, routes.Reason = plan.Outlook(m, workers)
 	return fleet.ModelState{
 		Model: m.Model, Layers: m.Layers, Removed: l.wanted.Index(m.Name) < 0, Stopped: m.Stopped, Asleep: m.Asleep(),

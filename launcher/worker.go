@@ -130,7 +130,7 @@ func (l *Launcher) describe(w *worker, m fleet.Model) (site.Launch, error) {
 	w.spec = record.Spec{
 		Attempt: w.spec.Attempt, Placement: w.Placement, Role: m.Role, Digest: w.Digest, Share: w.Share, Bench: w.Bench,
 		Argv: launch.Argv, Dir: launch.Dir, Address: launch.Address, Scratch: launch.Scratch,
-		MetricsPort: port, Slots: m.Flags.MaxNumSeqs * m.Parallel.Data, Started: w.Since, Container: l.host.Handle(launch),
+		MetricsPort: port, Slots: m.Slots(), Started: w.Since, Container: l.host.Handle(launch),
 	}
 	return launch, err
 }

@@ -81,6 +81,8 @@ func reservedFlagMend(flag string, commandLine bool) string {
 		return "remove it: the gateway serves TLS with tls_cert and tls_key in [gateway]" + file + ", and anything more needs a proxy in front of it"
 	case flag == "--nnodes" || flag == "--node-rank":
 		return "remove it, and spread a model over nodes with `launcherctl run --nnodes`"
+	case flag == "--data-parallel-multi-port-external-lb":
+		return "remove it, and set replicas for engines that the gateway balances"
 	case flag == "--root-path":
 		return "remove it, and do that in a proxy in front of the gateway"
 	}

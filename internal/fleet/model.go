@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 )
@@ -42,6 +43,11 @@ type Model struct {
 	Adapting     Adapting
 	Plugin       string // the name of the one that chooses its workers; empty for none
 	Stages       []Stage
+}
+
+// Slots returns how many sequences one worker runs at once, or zero if its flags leave that to the engine.
+func (m Model) Slots() int {
+	return cmp.Or(m.Flags.MaxActiveSeqs, m.Flags.MaxNumSeqs) * m.Parallel.Data
 }
 
 // A Stage is a set of body fields, served as the model "MODEL:NAME".
@@ -86,6 +92,7 @@ type Share struct {
 type Flags struct {
 	TensorParallel    int
 	MaxNumSeqs        int
+	MaxActiveSeqs     int
 	MaxModelLen       int
 	FitsModelLen      bool // --max-model-len is "auto": the engine takes the longest context that fits
 	MemoryUtilization float64
@@ -98,7 +105,7 @@ type Flags struct {
 	DownloadDir       string
 	LoRAs             []string // the adapters' served names
 	Speculates        bool     // also true where Model.Speculative is set
-	QuietsAccessLog   bool     // the operator has set the access log's flags
+	SetsAccessLog     bool     // the operator has set the access log's flags
 }
 
 // A Shape is what a model's files say about its size. A zero field means unknown.

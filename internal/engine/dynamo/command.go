@@ -85,13 +85,13 @@ func Command(m fleet.Model, p fleet.Placement, site Site, inherited fleet.Env) f
 func Serve(source string) []string { return []string{"-m", "dynamo.vllm", "--model", source} }
 
 func workerFlags(m fleet.Model, p fleet.Placement, site Site) []string {
-	component := "backend"
+	component, transfer := "backend", "kv_consumer"
 	if m.Role == fleet.Prefilling {
-		component = prefillComponent
+		component, transfer = prefillComponent, "kv_producer"
 	}
 	flags := append(Serve(m.Source), "--served-model-name", fleet.Whole(m.Name), "--endpoint", fmt.Sprintf("dyn://%s.%s.%s", site.Namespace, component, endpoint))
 	if m.Role != fleet.Aggregated {
-		flags = append(flags, "--disaggregation-mode", string(m.Role), "--kv-transfer-config", `{"kv_connector":"NixlConnector","kv_role":"kv_both"}`)
+		flags = append(flags, "--disaggregation-mode", string(m.Role), "--kv-transfer-config", fmt.Sprintf(`{"kv_connector":"NixlConnector","kv_role":%q}`, transfer))
 	}
 	if m.Dynamo.KVEvents {
 		socket := "ipc://" + filepath.Join(site.Scratch, "kv-events")

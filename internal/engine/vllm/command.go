@@ -19,9 +19,12 @@ type Site struct {
 }
 
 // Disinherited names the variables that a worker must not take from the daemon.
-// Equal values of the first make replicas race for ports, and the second would
-// lock the gateway out of an engine that nobody else can reach. The third is for `most_model_len` to set.
-var Disinherited = []string{"VLLM_PORT", "VLLM_API_KEY", MostLenVariable}
+var Disinherited = []string{
+	"VLLM_PORT",                // replicas would race for ports
+	"VLLM_API_KEY",             // it would lock the gateway out of an engine that nobody else can reach
+	"PROMETHEUS_MULTIPROC_DIR", // workers would report each other's queues
+	MostLenVariable,            // it is for `most_model_len` to set
+}
 
 // defaultEnv holds what a worker gets unless the operator says otherwise.
 var defaultEnv = map[string]string{
@@ -36,6 +39,10 @@ var defaultEnv = map[string]string{
 	// Renaming a process would otherwise wipe the environment by which strays are found.
 	"SPT_NOENV": "1",
 }
+
+// readyTimeout is ten minutes by default. Data-parallel engines get a server each, and those count it from
+// their own start, through any download and compilation. A start that is stuck is found by its lack of progress.
+const readyTimeout = "VLLM_ENGINE_READY_TIMEOUT_S"
 
 // Command returns the command for one worker of m. The variables that it names
 // go on top of inherited.
@@ -73,7 +80,7 @@ func commandLine(m fleet.Model, p fleet.Placement, site Site) []string {
 		argv = append(argv, "--uds", site.Address.Addr)
 	}
 	argv = append(argv, EngineFlags(m, p, site)...)
-	if !m.Flags.QuietsAccessLog {
+	if !m.Flags.SetsAccessLog {
 		// Four scrapes a second would bury the log. Releases that can leave out single paths take this flag too.
 		argv = append(argv, "--disable-uvicorn-access-log")
 	}
@@ -105,6 +112,9 @@ func Env(m fleet.Model, site Site, inherited fleet.Env) fleet.Env {
 		if _, set := inherited[name]; !set {
 			env.Set(name, cmp.Or(rankEnv(m.Rank)[name], text))
 		}
+	}
+	if _, set := inherited[readyTimeout]; !set && m.Parallel.Data > 1 {
+		env.Set(readyTimeout, "86400")
 	}
 	env.Set("TMPDIR", site.Scratch)
 	env.Set("VLLM_RPC_BASE_PATH", site.Scratch)

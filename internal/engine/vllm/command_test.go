@@ -18,7 +18,7 @@ func TestACommandSaysOnlyWhatTheOperatorHasNot(t *testing.T) {
 	}
 
 	m.Speculative, m.Args = "", []string{"-tp", "2"}
-	m.Flags = fleet.Flags{TensorParallel: 2, MemoryUtilization: 0.5, QuietsAccessLog: true}
+	m.Flags = fleet.Flags{TensorParallel: 2, MemoryUtilization: 0.5, SetsAccessLog: true}
 	site = Site{Address: fleet.Address{Network: "tcp", Addr: "[::1]:20000"}, RPCPort: 20001}
 	want = start + "--host ::1 --port 20000 --data-parallel-rpc-port 20001 -tp 2"
 	if got := strings.Join(Command(m, p, site, nil).Argv, " "); got != want {
@@ -44,6 +44,15 @@ func TestB6LoopbackIsAddedToWhatBypassesAProxy(t *testing.T) {
 		env := Command(fleet.Model{}, fleet.Placement{}, Site{}, fleet.Env{"https_proxy": {Text: "http://proxy"}, "no_proxy": {Text: given}}).Env
 		if env.Get("NO_PROXY") != want || env.Get("no_proxy") != want {
 			t.Errorf("%q became %q and %q, want %q", given, env["NO_PROXY"], env["no_proxy"], want)
+		}
+	}
+}
+
+func TestADataParallelStartIsNotCutShortByVLLMsOwnClock(t *testing.T) {
+	m := fleet.Model{Parallel: fleet.Parallel{Data: 2}}
+	for inherited, want := range map[*fleet.Env]string{{}: "86400", {readyTimeout: {Text: "60"}}: "60"} {
+		if got := inherited.With(Env(m, Site{}, *inherited)).Get(readyTimeout); got != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

@@ -90,6 +90,15 @@ func TestEachKnownFailureWinsOverTheGenericLastLine(t *testing.T) {
 		{"TimeoutError: RPC call to execute_model timed out.", "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", false},
 		{"TimeoutError: Timed out waiting for engine core processes to start.", "VLLM_ENGINE_READY_TIMEOUT_S", false},
 		{"Worker proc VllmWorker-1 died unexpectedly (exit code: -11), shutting down executor.", "ranks crashed", false},
+		{"NotImplementedError: Pipeline parallelism is not supported for this model. Supported models", "`pipeline_parallel` to 1", true},
+		{"KeyError: 'invalid tool call parser: hermez (chose from { hermes })'", "--tool-call-parser", true},
+		{"ValueError: max_num_seqs (1024) exceeds available Mamba cache blocks (345). Each decode sequence", "--max-num-seqs 345 or less", true},
+		{"RuntimeError: ('Quantization scheme is not supported for the current GPU. ', 'Min capability: 89. ')", "too old for the model's quantization", true},
+		{"ValueError: No valid attention backend found for cuda with head_size=72. Reasons: {}.", "--kv-cache-dtype", true},
+		{"RuntimeError: Failed to find C compiler. Please specify via CC environment variable.", "install a C compiler", true},
+		{"/tmp/tmpq/cuda_utils.c:7:10: fatal error: Python.h: No such file or directory", "python3-dev", true},
+		{"RuntimeError: Could not find nvcc and default cuda_home='/usr/local/cuda' doesn't exist", "CUDA_HOME", true},
+		{"torch.AcceleratorError: CUDA error: uncorrectable ECC error encountered", "uncorrectable ECC error", false},
 		{"KeyError: 'layers.0'", "exited with status 1", false},
 	} {
 		got := Diagnose([]byte(loggedError+c.line+"\n"+genericLastLine), fleet.Exit{Code: 1})
@@ -175,5 +184,24 @@ func BenchmarkDiagnose(b *testing.B) {
 	log := []byte(strings.Repeat(line, 1<<20/len(line)))
 	for b.Loop() {
 		Diagnose(log, fleet.Exit{Code: 1})
+	}
+}
+
+// A log's tail need not show that its engine has served, and a dying one dumps its configuration as an error.
+func TestTheSettingsThatAnEngineDumpsAreNoCause(t *testing.T) {
+	log := loggedError + "Dumping input data for V1 LLM engine (v0.33.0) with config: model='m', trust_remote_code=True, dtype=torch.bfloat16\n" +
+		loggedError + "RuntimeError: NCCL error: unhandled cuda error\n"
+	requireDiagnosis(t, Diagnose([]byte(log), fleet.Exit{Code: 1}), fleet.Diagnosis{Reason: "NCCL_DEBUG", Line: "RuntimeError: NCCL"})
+}
+
+func TestDynamosWayOfLoggingIsUnderstood(t *testing.T) {
+	line := func(level, text string) string {
+		return "\x1b[2m2026-01-01T09:51:50.757769Z\x1b[0m \x1b[32m" + level + "\x1b[0m \x1b[2mmodel.__post_init__\x1b[0m\x1b[2m:\x1b[0m " + text + "\n"
+	}
+	log := line(" INFO", "Resolved architecture: Gemma") + line("WARNING", "HTTPSConnectionPool(host='hub'): retrying") + line("ERROR", "KeyError: 'layers.0'")
+	requireDiagnosis(t, Diagnose([]byte(log), fleet.Exit{Code: 1}), fleet.Diagnosis{Reason: "exited with status 1", Line: "KeyError"})
+	var s Startup
+	if _, _ = s.Write([]byte(log)); s.Phase() != "reading the configuration" {
+		t.Errorf("the phase is %q", s.Phase())
 	}
 }

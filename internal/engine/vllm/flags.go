@@ -83,6 +83,7 @@ var flagReaders = map[string]func(*FlagReading, Flag) error{
 	"--prefill-context-parallel-size": func(r *FlagReading, f Flag) error { return f.size(&r.Context) },
 
 	"--max-num-seqs":           func(r *FlagReading, f Flag) error { return f.count(&r.Flags.MaxNumSeqs) },
+	"--max-num-active-seqs":    func(r *FlagReading, f Flag) error { return f.count(&r.Flags.MaxActiveSeqs) },
 	"--max-model-len":          func(r *FlagReading, f Flag) error { return f.contextLength(&r.Flags) },
 	"--gpu-memory-utilization": func(r *FlagReading, f Flag) error { return f.fraction(&r.Flags.MemoryUtilization) },
 	"--kv-cache-memory-bytes":  func(r *FlagReading, f Flag) error { return f.bytes(&r.Flags.KVCacheBytes) },
@@ -116,6 +117,8 @@ var flagReaders = map[string]func(*FlagReading, Flag) error{
 	"--load-format":        passFlag,
 	"--ignore-patterns":    passFlag,
 
+	"--data-parallel-multi-port-external-lb": refuseFlag,
+
 	"--api-key":       refuseFlag,
 	"--device-ids":    refuseFlag,
 	"--grpc":          refuseFlag,
@@ -141,6 +144,7 @@ var flagAliases = map[string]string{
 	"-pp":  "--pipeline-parallel-size",
 	"-dp":  "--data-parallel-size",
 	"-dpl": "--data-parallel-size-local",
+	"-dpm": "--data-parallel-multi-port-external-lb",
 	"-pcp": "--prefill-context-parallel-size",
 	"-n":   "--nnodes",
 	"-r":   "--node-rank",
@@ -155,7 +159,7 @@ func passFlag(*FlagReading, Flag) error { return nil }
 func refuseFlag(_ *FlagReading, f Flag) error { return ReservedFlagError{f.Name} }
 
 func (r *FlagReading) readAccessLog(Flag) error {
-	r.Flags.QuietsAccessLog = true
+	r.Flags.SetsAccessLog = true
 	return nil
 }
 

@@ -58,8 +58,8 @@ func scanFlags(words []string) (flags []Flag, errs []error) {
 func spellFlag(words []string) Flag {
 	f := Flag{Values: words[1:], Words: words}
 	name, value, joined := strings.Cut(words[0], "=")
-	if !joined && len(name) > 2 && strings.HasPrefix(name, "-q") { // a one-letter flag may touch its value
-		name, value, joined = "-q", name[2:], true
+	if !joined && len(name) > 2 && flagAliases[name[:2]] != "" { // a one-letter flag may touch its value
+		name, value, joined = name[:2], name[2:], true
 	}
 	if joined {
 		f.Values = slices.Concat([]string{value}, f.Values)

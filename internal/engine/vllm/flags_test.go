@@ -50,7 +50,7 @@ func TestFlagsAreReadInEverySpellingAndPassedOnAsWritten(t *testing.T) {
 		"-sc.method ngram":                         {Speculates: true},
 		"--speculative_config.method=ngram":        {Speculates: true},
 		"--spec-tokens 3":                          {Speculates: true},
-		"--disable-uvicorn-access-log":             {QuietsAccessLog: true},
+		"--disable-uvicorn-access-log":             {SetsAccessLog: true},
 		"--hf-token --from-a-later-release 1 2":    {},
 		"--lora-modules a=/a --lora-modules b=/b":  {LoRAs: []string{"b"}},
 
@@ -90,7 +90,7 @@ func TestTheCommandLineWinsOverTheFlagFile(t *testing.T) {
 	r, err := readFlagLine(t, "-tp 2 --config=vllm.yaml", yaml)
 	want := FlagReading{
 		Args:        []string{"-tp", "2", "--config", "vllm.yaml"},
-		Flags:       fleet.Flags{TensorParallel: 2, MaxModelLen: 4000, Speculates: true, QuietsAccessLog: true},
+		Flags:       fleet.Flags{TensorParallel: 2, MaxModelLen: 4000, Speculates: true, SetsAccessLog: true},
 		ServedNames: []string{"a", "b"},
 		NoStats:     true,
 	}
@@ -113,6 +113,8 @@ func TestBadFlagsAreExplainedWithoutTheirSecrets(t *testing.T) {
 		{"MARKER -tp 2", "", "not a flag"},
 		{"-tp 2 -- --dtype half", "", "lone --"},
 		{"--api_k=MARKER", "", "--api-key cannot be given"},
+		{"-n2", "", "--nnodes cannot be given"},
+		{"-dp 2 -dpm", "", "-external-lb cannot be given"},
 		{"--hf-token MARKER MARKER", "", "takes one value"},
 		{"--hf-token $MARKER", "", "no shell will expand"},
 		{"--config a.yaml", "", "no such file"},
@@ -147,4 +149,13 @@ func FuzzReadFlags(f *testing.F) {
 			t.Errorf("%v\n%s", errs, diff)
 		}
 	})
+}
+
+func TestAWorkersSlotsAreTheSequencesThatItsSchedulersAdmit(t *testing.T) {
+	for line, want := range map[string]int{"-dp 1": 0, "-dp 2 --max-num-seqs 64": 128, "-dp 2 --max-num-seqs 64 --max-num-active-seqs 16": 32} {
+		r, err := readFlagLine(t, line, "")
+		if got := (fleet.Model{Flags: r.Flags, Parallel: fleet.Parallel{Data: r.Data}}).Slots(); err != nil || got != want {
+			t.Errorf("%s: got %d, %v", line, got, err)
+		}
+	}
 }

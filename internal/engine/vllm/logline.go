@@ -18,6 +18,7 @@ var (
 	logPrefix = regexp.MustCompile(`^(?:\(\S+ pid=\d+[^)]*\) ?)*` + // the process
 		`(?:\[rank\d+\]: ?)?` +
 		`(?:(DEBUG|INFO|WARNING|ERROR|CRITICAL)(?: \d\d-\d\d [\d:.]+ \[?\S+\] ?|: +)` + // vLLM, uvicorn
+		`|[\d-]{10}T[\d:.]+Z +([A-Z]+) \S+: ?` + // Dynamo, for vLLM's lines too
 		`|\[?([IWEF])\d{3,4} [\d:.]+ [^\]]*\] ?)?` + // PyTorch
 		`(?: +\| )?`) // the margin of an exception group
 )
@@ -44,7 +45,7 @@ func parseLogLine(raw []byte) logLine {
 	text = text[len(prefix[0]):]
 	return logLine{
 		text:     strings.TrimSpace(text),
-		routine:  strings.IndexAny(prefix[1]+prefix[2], "DIW") == 0,
+		routine:  strings.IndexAny(prefix[1]+prefix[2]+prefix[3], "DIW") == 0,
 		indented: strings.HasPrefix(text, " "),
 	}
 }

@@ -6,7 +6,7 @@ import "regexp"
 type logSignature struct {
 	pattern *regexp.Regexp
 	outlook failureOutlook
-	reason  string // $1 is the pattern's first group, which takes only a number or a flag
+	reason  string // $1 is the pattern's first group, which takes only a number, a flag or a fixed word
 }
 
 // A failureOutlook says when a failure happens and whether trying again can help.
@@ -40,6 +40,10 @@ var failureCauses = []logSignature{
 		"the context is longer than the model allows: put --max-model-len $1 or less in `args`"),
 	onLine(`is greater than the derived max_model_len`, stopsEveryStart,
 		"the context is longer than the model allows: lower --max-model-len in `args`"),
+	onLine(`Pipeline parallelism is not supported for this model`, stopsEveryStart,
+		"the model cannot be split by layers: set `pipeline_parallel` to 1, and raise `tensor_parallel`"),
+	onLine(`invalid tool call parser|invalid reasoning parser|--enable-auto-tool-choice requires`, stopsEveryStart,
+		"a parser is missing or unknown: correct --tool-call-parser or --reasoning-parser in `args`"),
 
 	// The model's files.
 	onLine(`Repo id must (be in the form|use alphanumeric)`, stopsEveryStart,
@@ -55,7 +59,7 @@ var failureCauses = []logSignature{
 		"the model is not in the cache and downloads are off: correct `model` or HF_HOME, or take HF_HUB_OFFLINE out of `env`"),
 	onLine(`couldn't connect to 'http|check your internet connection|HTTPS?ConnectionPool\(|^(httpx|httpcore)\d?\.(Connect|Proxy|ReadTimeout)|LocalEntryNotFoundError: (Got|An error happened)|HTTPError: .*\b(429|5\d\d) `, stopsOneStart,
 		"the model hub cannot be reached: check the network and HTTPS_PROXY in `env`, or point `model` at a local folder"),
-	onLine(`trust_remote_code=True|--trust-remote-code`, stopsEveryStart,
+	onLine("`trust_remote_code=True`|--trust-remote-code", stopsEveryStart,
 		"the model runs code of its own: if you trust it, add --trust-remote-code to `args`"),
 	onLine(`Model architectures? .*(not supported|Transformers backend)|does not recognize this architecture`, stopsEveryStart,
 		"this vLLM does not support the model's architecture: change `model`, or name a `runtime` with another version"),
@@ -65,6 +69,8 @@ var failureCauses = []logSignature{
 		"the context does not fit in the KV cache: put --max-model-len $1 in `args`, or raise `memory` or `tensor_parallel`"),
 	onLine(`larger than the available KV cache`, stopsEveryStart,
 		"the context does not fit in the KV cache: lower --max-model-len in `args`, or raise `memory` or `tensor_parallel`"),
+	onLine(`exceeds available Mamba cache blocks \((\d+)\)`, stopsEveryStart,
+		"the cache holds the state of only $1 sequences: put --max-num-seqs $1 or less in `args`, or raise `memory`"),
 	onLine(`No available memory for the cache blocks`, stopsEveryStart,
 		"the weights leave no memory for the KV cache: raise `memory` or `tensor_parallel`"),
 	onLine(`Free memory on device .* on startup is less than`, stopsOneStart,
@@ -99,6 +105,16 @@ var failureCauses = []logSignature{
 		"this vLLM has no kernels for the GPU: name a `runtime` built for it, or choose other `devices`"),
 	onLine(`Bfloat16 is only supported on GPUs`, stopsEveryStart,
 		"the GPU is too old for bfloat16: add --dtype float16 to `args`"),
+	onLine(`is not supported for the current GPU`, stopsEveryStart,
+		"the GPU is too old for the model's quantization: choose another checkpoint as `model`, or other `devices`"),
+	onLine(`No valid attention backend found|Selected backend \S+ is not valid`, stopsEveryStart,
+		"no attention kernel suits this GPU and these settings: take --attention-backend, --kv-cache-dtype or --block-size out of `args`"),
+	onLine(`Failed to find C compiler|fatal error: Python\.h: No such file`, stopsEveryStart,
+		"Triton cannot compile its kernels: install a C compiler and Python's headers, as with `apt install gcc python3-dev`"),
+	onLine(`Could not find nvcc`, stopsEveryStart,
+		"a kernel has to be compiled, and there is no nvcc: install the CUDA toolkit, and set CUDA_HOME in `env`"),
+	onLine(`CUDA error: uncorrectable (ECC|NVLink) error`, stopsServing,
+		"a GPU has had an uncorrectable $1 error: see `launcherctl devices` and `dmesg`"),
 	onLine(`NCCL error`, stopsServing,
 		"the ranks cannot talk to each other: set NCCL_DEBUG=INFO in `env` to see why"),
 	onLine(`RPC call to \S+ timed out`, stopsServing,

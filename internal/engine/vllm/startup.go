@@ -16,13 +16,14 @@ var startupStages = []struct {
 	{"loading weights", regexp.MustCompile(`^(Starting to load model|Loading model from scratch|Loading \w+ checkpoint shards|Loading weights took)`)},
 	{"compiling", regexp.MustCompile(`^(\[\w+\] )?(Starting torch\.compile|Dynamo bytecode transform|Compiling a graph)`)},
 	{"sizing the KV cache", regexp.MustCompile(`^(torch\.compile (took|takes)|Available KV cache memory|(\w+ )?KV cache size:)`)},
-	{"capturing CUDA graphs", regexp.MustCompile(`^Capturing (\w+ )?CUDA graph`)},
+	{"capturing CUDA graphs", regexp.MustCompile(`^Capturing ([\w-]+ )*CUDA graph`)},
 	{"starting the server", regexp.MustCompile(`^(init engine \(|Supported tasks|Starting vLLM (API )?server|Application startup complete)`)},
 }
 
 var (
 	barPercent  = regexp.MustCompile(`(?:^|[ :])(100|\d\d?)%(?:\|| Completed|$)`)
 	downloadBar = regexp.MustCompile(`^(Fetching \d+ files|Downloading|\S+\.(safetensors|bin|gguf|pth?|json|model):)|B/s\]$`)
+	kernelBar   = regexp.MustCompile(`^(DeepGEMM warmup|JIT kernel warmup|Compiling CuTeDSL kernels)`)
 	growingDots = regexp.MustCompile(`(^|[.#]) ?[.#]$`)
 
 	// A stuck engine repeats these for ever.
@@ -109,6 +110,8 @@ func (s *Startup) Phase() string {
 	}
 	if downloadBar.MatchString(line.text) {
 		phase = "downloading" // not a stage, since files are fetched during several
+	} else if kernelBar.MatchString(line.text) {
+		phase = "compiling kernels" // nor is this, which may come before or after the first graphs
 	}
 	if bar != nil {
 		phase += " " + bar[1] + "%"

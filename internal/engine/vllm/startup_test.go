@@ -35,6 +35,7 @@ func TestPhasesFollowAStartOnAGPU(t *testing.T) {
 		{"INFO 12-25 10:00:00 [monitor.py:1] Starting torch.compile\n", "compiling"},
 		{"(Worker_TP1 pid=8) INFO 12-25 10:00:00 [loader.py:1] Loading weights took 9 seconds\n", "compiling"},
 		{"INFO 12-25 10:00:00 [worker.py:1] Available KV cache memory: 60 GiB\n", "sizing the KV cache"},
+		{"\rDeepGEMM warmup:  31%|███  | 310/1000", "compiling kernels 31%"},
 		{"\rCapturing CUDA graphs (decode, FULL):   7%|▋ | 3/40", "capturing CUDA graphs 7%"},
 	} {
 		fmt.Fprint(&s, step.output)

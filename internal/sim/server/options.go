@@ -75,9 +75,10 @@ func parseOptions(args []string, p sim.Profile) (*options, error) {
 	if len(o.names) == 0 {
 		o.names = []string{o.model}
 	}
+	var activeSeqs int
 	for name, n := range map[string]*int{
 		"--port": &o.port, "--max-model-len": &o.maxModelLen, "--max-num-queued-reqs": &o.maxQueued,
-		"--max-num-seqs": &o.profile.MaxSeqs, "--max-num-batched-tokens": &o.profile.MaxTokens,
+		"--max-num-seqs": &o.profile.MaxSeqs, "--max-num-active-seqs": &activeSeqs, "--max-num-batched-tokens": &o.profile.MaxTokens,
 	} {
 		text := f.text(name)
 		if _, given := f[name]; !given || name == "--max-model-len" && (text == "auto" || text == "-1") {
@@ -87,6 +88,7 @@ func parseOptions(args []string, p sim.Profile) (*options, error) {
 			return nil, usageError("argument %s: invalid int value: '%s'", name, text)
 		}
 	}
+	o.profile.MaxSeqs = cmp.Or(activeSeqs, o.profile.MaxSeqs)
 	o.profile.KVTokens = max(o.profile.KVTokens, 2*o.maxModelLen) // any one request fits
 	o.profile.Accept = draftAcceptance
 	if o.profile.Draft, err = f.draftDepth(); err != nil {

@@ -1,6 +1,8 @@
 package site
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 
 	"launcherd/internal/engine/dynamo"
@@ -20,10 +22,11 @@ func (h Host) command(m fleet.Model, p fleet.Placement, s vllm.Site, next int) (
 	var err error
 	if dynamo.NeedsEventPort(m) {
 		site.EventPort, err = h.freePorts(next, m.Parallel.Data)
-		next = site.EventPort + m.Parallel.Data
 	}
 	if dynamo.NeedsTransferPort(m) && err == nil {
-		site.TransferPort, err = h.freePorts(next, m.Parallel.Data)
+		// vLLM takes this port into the key of its compile cache, so a worker keeps it from one attempt to the next.
+		own := sha256.Sum256([]byte(h.Records.WorkerDir(p.Worker)))
+		site.TransferPort, err = h.freePorts(int(binary.BigEndian.Uint16(own[:])), m.Parallel.Data)
 	}
 	site.Namespace = dynamo.Namespace(m) // before the pin, which a first start may be without
 	return dynamo.Command(h.Revisions.Pin(m, h.Env(m)), p, site, h.Inherited), err
