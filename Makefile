@@ -39,7 +39,7 @@ CROSS      := $(filter-out $(HOST_ARCH),$(ARCH))
 PACKAGING  := VERSION=$(VERSION) CC='$(if $(CROSS),$(MACHINE)-linux-gnu-gcc,$(CC))'
 SYSROOT    := $(OLD_GLIBC)/$(MACHINE)-conda-linux-gnu/sysroot
 
-.PHONY: build install uninstall deb dist compiler run demo test test-race lint vuln generate test-real test-real-vllm test-real-dynamo test-real-containers test-real-host test-deb test-dist test-long chaos bench bench-real runtime box clean
+.PHONY: build install uninstall deb dist compiler run demo test test-race lint vuln generate test-real test-real-vllm test-real-dynamo test-real-containers test-real-prometheus test-real-host test-deb test-dist test-long chaos bench bench-real runtime box clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -96,7 +96,7 @@ vuln: $(GOVULNCHECK)
 generate:
 	go test -vet off -count 1 -run '^TestGenerated' $$(git grep -l '^func TestGenerated' -- '*_test.go' | xargs dirname | sed 's|^|./|') -update
 
-test-real: test-real-vllm test-real-dynamo test-real-containers test-real-host test-deb test-dist
+test-real: test-real-vllm test-real-dynamo test-real-containers test-real-prometheus test-real-host test-deb test-dist
 	$(MAKE) test-deb ARCH=$(filter-out $(ARCH),amd64 arm64)
 
 # One package at a time, since each starts engines of several gigabytes.
@@ -113,6 +113,9 @@ test-real-dynamo: $(DYNAMO)/mocker/ready $(TOOLS)/etcd-server/unpacked
 test-real-containers: $(APPTAINER)/ready
 	@scripts/apt-install.sh podman runc
 	LAUNCHERD_TEST_APPTAINER='$(APPTAINER)' go test -vet off -tags real -count 1 -timeout 20m -v -run '^TestContainer' ./e2e
+
+test-real-prometheus: $(TOOLS)/prometheus/unpacked
+	LAUNCHERD_TEST_PROMETHEUS=$(TOOLS)/prometheus/usr/bin go test -vet off -tags real -count 1 -timeout 10m -v -run '^TestPrometheus' ./e2e
 
 # RUN picks tests by name, and COUNT repeats them.
 test-real-host: box build deb $(APPTAINER)/ready

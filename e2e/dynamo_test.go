@@ -46,6 +46,7 @@ func TestDynamoMockerAggregated(t *testing.T) {
 		run  func(*testing.T, deployment, string)
 	}{
 		{"RepliesAndErrorsAreOurs", repliesAreOurs},
+		{"EveryPartIsListedForPrometheus", partsAreDiscovered},
 		{"TheCuratorOverloadRunCompletesWhole", curatorRunIsWhole},
 		{"AKilledWorkerOrFrontendLosesNoRequest", killsLoseNothing},
 		{"ANewDaemonAdoptsEverything", everythingIsAdopted},

@@ -13,6 +13,7 @@ mkdir -m 1777 "$root/tmp"
 cp -a "$sysroot/lib64" "$root"
 ln -s lib64 "$root/lib"
 tar --extract --strip-components 1 --file "$tarball" --directory "$root/home/user/.local"
+diff --recursive --exclude testdata packaging/monitoring "$root/home/user/.local/share/launcherd/monitoring"
 CGO_ENABLED=0 go build -o "$root/home/user/.local/bin/vllm" ./cmd/enginesim
 chown -R 1000:1000 "$root/home/user"
 mknod -m 666 "$root/dev/null" c 1 3

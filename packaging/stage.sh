@@ -16,6 +16,7 @@ env -u CC go run -ldflags "-X launcherd/internal/version.Number=$VERSION" ./pack
 install -D -m 644 -t "$prefix/share/man/man8" packaging/launcherd.8
 gzip -9n "$prefix"/share/man/man?/*
 install -D -m 644 -t "$doc/manual" docs/*.*
+install -D -m 644 -t "$prefix/share/launcherd/monitoring" packaging/monitoring/*.*
 cp -R examples "$doc"
 chmod -R u=rwX,go=rX "$doc/examples"
 install -m 644 -t "$doc" packaging/copyright

@@ -35,6 +35,9 @@ type Stats struct {
 	PromptTokens, GeneratedTokens       int
 	PrefixQueries, PrefixHits           int // tokens
 	Drafts, DraftTokens, AcceptedTokens int
+
+	Gaps       int // between one output of a sequence and its next
+	GapSeconds float64
 }
 
 // An Engine runs requests. It is not safe for concurrent use: call it from its
@@ -110,7 +113,7 @@ func (e *Engine) beginStep() {
 	}
 	p := &e.profile
 	preempted := e.makeRoom()
-	seconds, budget := p.Base, p.MaxTokens
+	seconds, budget, decoding := p.Base, p.MaxTokens, 0
 	for _, s := range e.running {
 		if s.todo == 0 {
 			s.credit += e.gain
@@ -121,6 +124,7 @@ func (e *Engine) beginStep() {
 			budget -= 1 + p.Draft
 			seconds += p.Decode*float64(1+p.Draft) + p.KVRead*float64(s.held)
 			e.countDraft(s.yield - 1)
+			decoding++
 		}
 	}
 	for i := 0; budget > 0 && (i < len(e.running) || !preempted && e.admit()); i++ {
@@ -133,6 +137,8 @@ func (e *Engine) beginStep() {
 			}
 		}
 	}
+	e.live.Gaps += decoding
+	e.live.GapSeconds += float64(decoding) * seconds
 	e.clock.After(time.Duration(seconds*float64(time.Second)), e.endStep)
 }
 

@@ -10,3 +10,4 @@ lintian --allow-root --fail-on error --display-level '=error' "$deb"
 dpkg-deb --extract "$deb" "$work"
 "$@" "$work/usr/bin/launcherctl" --version | grep -F "$(dpkg-deb --field "$deb" Version)"
 "$@" "$work/usr/bin/launcherd" probe | grep '"kind"'
+diff --recursive --exclude testdata packaging/monitoring "$work/usr/share/launcherd/monitoring"

@@ -51,7 +51,7 @@ var seriesKey = strings.NewReplacer("vllm:", "", `engine="0"`, "", `model_name="
 
 func (a *api) liveSeries() map[string]string {
 	s := a.engine.stats()
-	live := map[string]string{"kv_cache_usage_perc{}": fmt.Sprint(s.KVFilled)}
+	live := map[string]string{"kv_cache_usage_perc{}": fmt.Sprint(s.KVFilled), "inter_token_latency_seconds_sum{}": fmt.Sprint(s.GapSeconds)}
 	for key, n := range map[string]int{
 		"num_requests_running{}":                                 s.Running,
 		"num_requests_waiting{}":                                 s.Waiting,
@@ -59,6 +59,7 @@ func (a *api) liveSeries() map[string]string {
 		"num_preemptions_total{}":                                s.Preemptions,
 		"prompt_tokens_total{}":                                  s.PromptTokens,
 		"generation_tokens_total{}":                              s.GeneratedTokens,
+		"inter_token_latency_seconds_count{}":                    s.Gaps,
 		"prefix_cache_queries_total{}":                           s.PrefixQueries,
 		"prefix_cache_hits_total{}":                              s.PrefixHits,
 		"request_success_total{finished_reason=length}":          s.Finished,
