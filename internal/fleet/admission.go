@@ -87,27 +87,6 @@ func (l Limits) OrDefault() Limits {
 	return l
 }
 
-// Usage is admission's word on one model.
-type Usage struct {
-	Window      int // sequences that may be in flight
-	InFlight    int // requests
-	Queued      int
-	QueuedBytes int64
-	Signal      Signal
-	Workers     map[Attempt]int // requests in flight, also on workers that have left the routes
-	LastUsed    time.Time       // when a request last arrived, or ended on a worker; zero if none has
-
-	Bands   []Band // those with requests or lately active, highest first
-	Reserve int    // the lowest band is held back from this many sequences in flight; zero while one band is alone
-}
-
-// A Band is the requests of one priority.
-type Band struct {
-	Priority int `json:"priority"`
-	InFlight int `json:"in_flight"`
-	Queued   int `json:"queued"`
-}
-
 // A Candidate is a worker that could take a request.
 type Candidate struct {
 	Attempt          Attempt

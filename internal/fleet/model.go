@@ -14,35 +14,38 @@ const (
 
 // A Model is one name that the node serves, checked and with every default filled in.
 type Model struct {
-	Name    string
-	Source  string // a hub repository or an absolute path
-	Aliases []string
-	Runtime Runtime
-	Dynamo  *Dynamo // nil unless the runtime is Dynamo
-	Role    Role    // of its workers, once it is one of Parts
+	Name string
 
-	Replicas int // or Fill
-	Parallel Parallel
-	Rank     Rank
-	Devices  []int // only these, in the operator's order; nil for any
-	Memory   Share // of each device; zero for a model that does not ask to share
-
-	Split Split
-
+	// What its engines are started with. A new setting here or in the next group belongs in plan.Digest too.
+	Source      string // a hub repository or an absolute path
+	Runtime     Runtime
 	Dir         string   // where relative paths in Args start
 	Args        []string // the operator's engine flags, as written, less secrets and served names
 	Flags       Flags    // what Args say
 	Env         Env      // the runtime's, overlaid with the model's
 	Speculative string   // JSON for --speculative-config; empty if unset or already in Args
+	Dynamo      *Dynamo  // nil unless the runtime is Dynamo
+	Role        Role     // of its workers, once it is one of Parts
 
-	OnDemand    bool          // it runs only while it is asked for
-	IdleTimeout time.Duration // after which such a model is unloaded
+	// Where they run.
+	Parallel Parallel
+	Rank     Rank
+	Devices  []int // only these, in the operator's order; nil for any
+	Memory   Share // of each device; zero for a model that does not ask to share
+	Split    Split
 
+	// How many run, and when.
+	Replicas     int           // or Fill
+	OnDemand     bool          // it runs only while it is asked for
+	IdleTimeout  time.Duration // after which such a model is unloaded
 	StallTimeout time.Duration
-	Limits       Limits
-	Adapting     Adapting
-	Plugin       string // the name of the one that chooses its workers; empty for none
-	Stages       []Stage
+
+	// How its requests are treated.
+	Aliases  []string
+	Stages   []Stage
+	Limits   Limits
+	Plugin   string // the name of the one that chooses its workers; empty for none
+	Adapting Adapting
 }
 
 // Slots returns how many sequences one worker runs at once, or zero if its flags leave that to the engine.
@@ -57,15 +60,6 @@ type Stage struct {
 	// Each is a JSON object, or nil. A caller's value wins over one in Defaults
 	// and loses to one in Forced. Objects are merged member by member.
 	Defaults, Forced json.RawMessage
-}
-
-// A Runtime is an installed engine.
-type Runtime struct {
-	Name      string
-	Command   []string // "serve MODEL FLAGS..." is appended; nil if no engine was found
-	Transport string   // "unix" or "tcp"
-	Release   Release
-	Container *Container // nil unless Command is in an image
 }
 
 // Parallel is how one worker spreads over devices. Each size is at least one,

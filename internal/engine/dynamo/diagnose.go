@@ -9,18 +9,18 @@ import (
 	"launcherd/internal/fleet"
 )
 
-// etcdFailures is what each line means. After the first, a process exits with status 0.
-var etcdFailures = map[string]string{
-	"Unable to maintain lease":  "it lost its lease in etcd",
-	"Could not connect to etcd": "it cannot connect to etcd",
+// etcdFailures is what each line means, the more telling first. After that one, a process exits with status 0.
+var etcdFailures = []struct{ words, what string }{
+	{"Unable to maintain lease", "it lost its lease in etcd"},
+	{"Could not connect to etcd", "it cannot connect to etcd"},
 }
 
 // Diagnose explains the end of a frontend or a worker from its exit and the end of its log.
 func Diagnose(role fleet.Role, log []byte, exit fleet.Exit) fleet.Diagnosis {
-	for words, what := range etcdFailures {
-		if at := bytes.LastIndex(log, []byte(words)); at >= 0 {
+	for _, f := range etcdFailures {
+		if at := bytes.LastIndex(log, []byte(f.words)); at >= 0 {
 			line, _, _ := bytes.Cut(log[at:], []byte("\n"))
-			return fleet.Diagnosis{Reason: what + ": see that the runtime's `etcd` runs, and that this node reaches it", Line: fmt.Sprintf("%.500s", line)}
+			return fleet.Diagnosis{Reason: f.what + ": see that the runtime's `etcd` runs, and that this node reaches it", Line: fmt.Sprintf("%.500s", line)}
 		}
 	}
 	d := vllm.Diagnose(withoutChatter(log), exit)

@@ -23,7 +23,7 @@ var Disinherited = []string{
 	"VLLM_PORT",                // replicas would race for ports
 	"VLLM_API_KEY",             // it would lock the gateway out of an engine that nobody else can reach
 	"PROMETHEUS_MULTIPROC_DIR", // workers would report each other's queues
-	MostLenVariable,            // it is for `most_model_len` to set
+	mostLenVariable,            // it is for `most_model_len` to set
 }
 
 // defaultEnv holds what a worker gets unless the operator says otherwise.
@@ -51,7 +51,7 @@ func Command(m fleet.Model, p fleet.Placement, site Site, inherited fleet.Env) f
 	if p.Pool == fleet.Short {
 		m.Args = withContext(m.Args, p.MostLen)
 	} else if p.MostLen > 0 {
-		env.Set(MostLenVariable, strconv.Itoa(p.MostLen))
+		env.Set(mostLenVariable, strconv.Itoa(p.MostLen))
 	}
 	return fleet.Command{Argv: commandLine(m, p, site), Env: env, Dir: m.Dir}
 }

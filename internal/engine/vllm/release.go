@@ -11,8 +11,8 @@ import (
 	"launcherd/internal/fleet"
 )
 
-// MostLenVariable has the TPU runner of a few releases compile a second, shorter shape.
-const MostLenVariable = "VLLM_TPU_MOST_MODEL_LEN"
+// mostLenVariable has the TPU runner of a few releases compile a second, shorter shape.
+const mostLenVariable = "VLLM_TPU_MOST_MODEL_LEN"
 
 // ReadRelease tells which vLLM a command runs, from the packages of the virtual
 // environment that it lies in. It runs nothing: vLLM takes many seconds to say, and
@@ -60,13 +60,13 @@ func releaseOf(packages map[string]string) fleet.Release {
 	r := fleet.Release{Name: name + " " + version, TPU: forTPU || plugin || packages["libtpu"] != ""}
 	switch {
 	case before(9, 2), forTPU && before(10, 0):
-		r.NoMostLen = "is older than " + MostLenVariable
+		r.NoMostLen = "is older than " + mostLenVariable
 	case !forTPU && !before(15, 0), !before(26, 0):
-		r.NoMostLen = "no longer reads " + MostLenVariable
+		r.NoMostLen = "no longer reads " + mostLenVariable
 	case !before(14, 0), forTPU && !before(11, 0):
-		r.NoMostLen = "ignores " + MostLenVariable
+		r.NoMostLen = "ignores " + mostLenVariable
 	case plugin:
-		r.NoMostLen = "ignores " + MostLenVariable + " where tpu-inference is installed"
+		r.NoMostLen = "ignores " + mostLenVariable + " where tpu-inference is installed"
 	}
 	return r
 }

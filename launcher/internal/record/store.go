@@ -15,8 +15,8 @@ import (
 	"launcherd/internal/stored"
 )
 
-// KeptAttempts is how many attempts of a worker stay on disk, with their logs.
-const KeptAttempts = 10
+// keptAttempts is how many attempts of a worker stay on disk, with their logs.
+const keptAttempts = 10
 
 // A Store is the folder that holds every worker's records.
 type Store struct{ Dir string }
@@ -64,7 +64,7 @@ func (s Store) Create(spec Spec) (Record, error) {
 	r := s.Record(spec.Attempt)
 	for _, n := range s.Attempts(spec.Attempt.Worker) {
 		// One may serve on while successor after successor fails to start.
-		if old := s.Record(fleet.Attempt{Worker: spec.Attempt.Worker, Number: n}); n <= spec.Attempt.Number-KeptAttempts && !old.Running() {
+		if old := s.Record(fleet.Attempt{Worker: spec.Attempt.Worker, Number: n}); n <= spec.Attempt.Number-keptAttempts && !old.Running() {
 			if err := os.RemoveAll(old.Dir); err != nil {
 				return r, err
 			}

@@ -6,9 +6,9 @@ import (
 	"launcherd/internal/proctree"
 )
 
-// BusyFactor is how many times longer an engine may be silent while it uses
+// busyFactor is how many times longer an engine may be silent while it uses
 // the CPU. Compiling looks like that, but so do ranks that spin in a deadlock.
-const BusyFactor = 10
+const busyFactor = 10
 
 // minBytes is how much has to move to count as a download or a load.
 const minBytes = 1 << 20
@@ -40,7 +40,7 @@ func (s *stallWatch) observe(now time.Time, output int64, work proctree.Work) ti
 	if work.CPU-s.cpu >= s.limit/20 { // an idle loop takes less than a twentieth of a core
 		s.computed, s.cpu = now, work.CPU
 	}
-	if silent := now.Sub(s.progressed); now.Sub(s.computed) >= s.limit || silent >= BusyFactor*s.limit {
+	if silent := now.Sub(s.progressed); now.Sub(s.computed) >= s.limit || silent >= busyFactor*s.limit {
 		return silent
 	}
 	return 0
