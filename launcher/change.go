@@ -10,7 +10,6 @@ import (
 
 	"launcherd/internal/fleet"
 	"launcherd/launcher/internal/plan"
-	"launcherd/launcher/internal/preflight"
 )
 
 // This file is how the models change under a running launcher. The planner does
@@ -34,9 +33,9 @@ func (l *Launcher) Vet(ctx context.Context, models []fleet.Model, progress func(
 		if m.Role == fleet.Frontend { // it is quick to start, and is tried beside the one that serves
 			continue
 		}
-		launch, err := l.host.Plan(m, state.Hardware.Inventory, fleet.Placement{Worker: fleet.WorkerID{Model: m.Name}, Tensor: max(m.Parallel.Tensor, 1)}, 0)
+		w, err := sampleWorker(l.host, m, state.Hardware.Inventory)
 		if err == nil {
-			err = preflight.Run(ctx, m, launch.Command, launch.Image, l.host.Inherited.With(launch.Env), func(step string) { progress(m.Name + ": " + step) })
+			err = w.Check(ctx, func(step string) { progress(m.Name + ": " + step) })
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.Name, err)

@@ -25,10 +25,10 @@ func Obstacles(o Options, inv fleet.Inventory) (remarks []fleet.Remark) {
 		if !m.Role.Answers() || len(m.Runtime.Command) == 0 {
 			continue
 		}
-		launch, err := host.Plan(m, inv, fleet.Placement{Worker: fleet.WorkerID{Model: m.Name}, Tensor: max(m.Parallel.Tensor, 1)}, 0)
+		w, err := sampleWorker(host, m, inv)
 		faults := []error{err}
 		if err == nil {
-			faults = preflight.Paths(m, launch.Command, launch.Image, host.Inherited.With(launch.Env))
+			faults = w.Paths()
 		}
 		for _, fault := range faults {
 			remarks = append(remarks, fleet.Remark{Model: m.Name, Message: fault.Error()})

@@ -94,7 +94,7 @@ func (a *app) rootCommand() *cobra.Command {
 			root.AddCommand(c)
 		}
 	}
-	group("Set up:", a.serveCommand(), a.runtimeCommand(), a.keyCommand(), a.asService(a.checkCommand()), a.asService(a.planCommand()))
+	group("Set up:", a.serveCommand(), a.runtimeCommand(), a.addCommand(), a.removeCommand(), a.asService(a.pullCommand()), a.keyCommand(), a.asService(a.checkCommand()), a.asService(a.planCommand()))
 	group("Look:", a.statusCommand(), a.devicesCommand(), a.logsCommand(), a.eventsCommand(), a.chatCommand())
 	group("Change:", a.applyCommand(), a.rollbackCommand(), a.startCommand(), a.stopCommand(), a.restartCommand(), a.reloadCommand(), a.cordonCommand(), a.uncordonCommand())
 	group("Tune:", a.tuneCommand())

@@ -57,6 +57,11 @@ func Repository(cache, source string) string {
 	return filepath.Join(cache, "models--"+strings.ReplaceAll(source, "/", "--"))
 }
 
+// Snapshot returns the folder that a cache has, or would have, for a commit of a repository.
+func Snapshot(cache, source, commit string) string {
+	return filepath.Join(Repository(cache, source), "snapshots", commit)
+}
+
 // Cached is what the caches hold of one revision of a repository.
 type Cached struct {
 	Commit  string // empty if they do not know which it is
@@ -73,17 +78,16 @@ func (c Cached) Complete() bool { return c.Config && c.Weights }
 
 // Cached looks for a revision, which is main if empty. The weights are in downloadDir if that is set.
 func (f Files) Cached(source, revision, downloadDir string) Cached {
-	repo := Repository(f.Cache(), source)
-	commit := resolve(repo, cmp.Or(revision, "main"))
+	commit := resolve(Repository(f.Cache(), source), cmp.Or(revision, "main"))
 	if !IsCommit(commit) {
 		return Cached{}
 	}
-	folder := filepath.Join(repo, "snapshots", commit)
+	folder := Snapshot(f.Cache(), source, commit)
 	config, err := readConfig(folder)
 	return Cached{
 		Commit: commit, Folder: folder,
 		Config:     err == nil || fileSize(folder, "params.json") > 0, // Mistral's own format
-		Weights:    hasWeights(filepath.Join(Repository(cmp.Or(f.Path(downloadDir), f.Cache()), source), "snapshots", commit)),
+		Weights:    hasWeights(Snapshot(cmp.Or(f.Path(downloadDir), f.Cache()), source, commit)),
 		Speculator: config.has("speculators_config"),
 	}
 }

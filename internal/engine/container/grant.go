@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/shell"
 )
 
 // A Grant is what the packaged service must be allowed before it can use a container engine. The package allows none.
@@ -15,8 +16,7 @@ type Grant struct {
 
 // GrantFor returns that of an engine.
 func GrantFor(engine fleet.ContainerEngine) Grant {
-	const dir = "/etc/systemd/system/launcherd.service.d"
-	g := Grant{File: dir + "/" + string(engine) + ".conf", Commands: []string{"sudo mkdir -p " + dir}}
+	var g Grant
 	var settings []string
 	switch engine {
 	case fleet.Docker:
@@ -33,8 +33,7 @@ func GrantFor(engine fleet.ContainerEngine) Grant {
 		g.Risk = "it may then mount file systems in namespaces of its own, which opens more of the kernel to it"
 		settings = []string{"SystemCallFilter=@mount"}
 	}
-	g.Commands = append(g.Commands,
-		`printf '%s\n' '[Service]' `+strings.Join(settings, " ")+" | sudo tee "+g.File,
-		"sudo systemctl daemon-reload && sudo systemctl restart launcherd  # this reloads the models")
+	file, commands := shell.DropIn("launcherd.service", string(engine), settings...)
+	g.File, g.Commands = file, append(g.Commands, commands...)
 	return g
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"launcherd/internal/engine/container"
 	"launcherd/internal/fleet"
 	"launcherd/internal/proctree"
 )
@@ -37,22 +38,22 @@ type child struct {
 // run returns the end of the child's log, without secrets, and how it ended.
 // The error is the cause of ctx's end, or says why the child could not start.
 func (c check) run(ctx context.Context, ch child) ([]byte, fleet.Exit, error) {
-	group, end, err := tetheredGroup(c.scratch)
+	var box *container.Handle
+	if c.Image != nil && !ch.onHost {
+		ch, box = c.contain(ch)
+	}
+	group, end, err := tetheredGroup(c.scratch, box)
 	if err != nil {
 		return nil, fleet.Exit{}, err
 	}
 	defer proctree.KillMarked(markName + "=" + c.scratch) // those that left the group
 	defer end()
+	defer box.End()
 
-	if c.image != nil && !ch.onHost {
-		var remove func()
-		ch, remove = c.contain(ch)
-		defer remove()
-	}
 	cmd := exec.CommandContext(ctx, ch.argv[0], ch.argv[1:]...)
-	env := c.env.With(ch.env).With(fleet.Env{"TMPDIR": {Text: c.scratch}, "VLLM_RPC_BASE_PATH": {Text: c.scratch}, markName: {Text: c.scratch}})
+	env := c.Env.With(ch.env).With(fleet.Env{"TMPDIR": {Text: c.scratch}, "VLLM_RPC_BASE_PATH": {Text: c.scratch}, markName: {Text: c.scratch}})
 	delete(env, workerMark) // or the sweep after a worker could take it for a stray
-	if c.image != nil {     // a pull needs far more room
+	if c.Image != nil {     // a pull needs far more room
 		delete(env, "TMPDIR")
 	}
 	for name, value := range env {
@@ -60,7 +61,7 @@ func (c check) run(ctx context.Context, ch child) ([]byte, fleet.Exit, error) {
 	}
 	var log tail
 	cmd.Stderr = io.MultiWriter(&log, cmp.Or(ch.watch, io.Discard))
-	cmd.Dir, cmd.Stdin, cmd.Stdout = c.dir, ch.stdin, cmp.Or(ch.stdout, cmd.Stderr)
+	cmd.Dir, cmd.Stdin, cmd.Stdout = c.Command.Dir, ch.stdin, cmp.Or(ch.stdout, cmd.Stderr)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
 	cmd.Cancel = func() error { return syscall.Kill(-group, syscall.SIGTERM) } // a fetch has half-written files to remove
 	cmd.WaitDelay = 2 * time.Second
@@ -76,12 +77,18 @@ func (c check) run(ctx context.Context, ch child) ([]byte, fleet.Exit, error) {
 	return c.hide(log.lines()), exit, nil
 }
 
-// tetheredGroup makes a process group that is killed when end is called or this
-// process dies, in which case the scratch folder goes too. A parent-death signal
-// would miss the children of a wrapper script.
-func tetheredGroup(scratch string) (group int, end func(), err error) {
-	leader := exec.Command("/bin/sh", "-c", `trap '' TERM; read -r _; kill -s TERM 0; sleep 2; rm -rf -- "$0"; kill -s KILL 0`, scratch)
+// tether waits for its standard input to close, and then ends its group. $0 is a folder to remove, and the rest a command to run.
+const tether = `trap '' TERM; read -r _; kill -s TERM 0; sleep 2; [ $# = 0 ] || timeout -s KILL 30 "$@"; rm -rf -- "$0"; kill -s KILL 0`
+
+// tetheredGroup makes a process group that is killed when end is called or this process dies,
+// in which case the scratch folder goes too, and the container if there is one. A parent-death
+// signal would miss the children of a wrapper script, and no signal to its client ends a container.
+func tetheredGroup(scratch string, box *container.Handle) (group int, end func(), err error) {
+	leader := exec.Command("/bin/sh", "-c", tether, scratch)
 	leader.Env, leader.SysProcAttr = []string{}, &syscall.SysProcAttr{Setpgid: true}
+	if box != nil {
+		leader.Args, leader.Env = append(leader.Args, box.Remove...), append(leader.Env, box.Env...)
+	}
 	if _, err := leader.StdinPipe(); err != nil {
 		return 0, nil, err
 	}
@@ -96,7 +103,7 @@ func tetheredGroup(scratch string) (group int, end func(), err error) {
 
 // hide takes the worker's secrets out of text, the longest first, since one may hold another.
 func (c check) hide(text []byte) []byte {
-	for _, v := range slices.SortedFunc(maps.Values(c.env), func(a, b fleet.Value) int { return len(b.Text) - len(a.Text) }) {
+	for _, v := range slices.SortedFunc(maps.Values(c.Env), func(a, b fleet.Value) int { return len(b.Text) - len(a.Text) }) {
 		if v.Secret && len(v.Text) >= minSecret {
 			text = bytes.ReplaceAll(text, []byte(v.Text), []byte(fleet.Hidden))
 		}

@@ -62,45 +62,69 @@ type report struct {
 }
 
 // fetch brings into the cache whatever the engine would take from the hub.
-func (c check) fetch(ctx context.Context) error {
-	python := c.python()
+func (c check) fetch(ctx context.Context) (fetched []fleet.Fetched, err error) {
 	for _, p := range c.parts() {
-		cached := c.files.Cached(p.Source, p.Revision, p.DownloadDir)
-		enough := cached.Complete() || !p.Weights && exists(cached.Folder)
-		var err error
-		switch {
-		case enough && (modelinfo.IsCommit(p.Revision) || c.files.Offline()):
-			c.progress(fmt.Sprintf("%s is in the cache, at revision %.12s", p.Source, cached.Commit))
-		case python == "":
-			c.progress(p.Source + " is left to the engine: the runtime's command is no Python program")
-		case c.files.Offline():
-			err = fmt.Errorf("%s does not hold all of it, and downloads are off: correct the name or HF_HOME, or take HF_HUB_OFFLINE out of `env`", c.files.Cache())
-		default:
-			err = c.download(ctx, python, p, enough)
+		commit, size, err := c.fetchPart(ctx, p)
+		if why, ok := errors.AsType[unable](err); ok && !c.pulling {
+			c.progress(p.Source + " is left to the engine: " + string(why))
+			continue
+		} else if err != nil {
+			return fetched, cmp.Or(context.Cause(ctx), fmt.Errorf("cannot fetch %s: %w", p.Source, err))
 		}
-		if err != nil {
-			return cmp.Or(context.Cause(ctx), fmt.Errorf("cannot fetch %s: %w", p.Source, err))
+		root := c.files.Cache()
+		if p.Weights {
+			root = cmp.Or(p.DownloadDir, root)
 		}
+		c.progress(fmt.Sprintf("%s is in the cache, at revision %.12s", p.Source, commit))
+		fetched = append(fetched, fleet.Fetched{Source: p.Source, Revision: commit, Folder: modelinfo.Snapshot(root, p.Source, commit), Bytes: size})
 	}
-	return nil
+	return fetched, nil
 }
 
-// download runs fetch.py. If the cache has enough, a hub that is down does not matter.
-func (c check) download(ctx context.Context, python string, p part, enough bool) error {
+// An unable says why a runtime has no means to fetch.
+type unable string
+
+func (u unable) Error() string {
+	return string(u) + ": let the engine download it as it starts, or use a runtime that `launcherctl runtime install` has made"
+}
+
+// fetchPart returns the commit that the cache then has, and how much had to be downloaded.
+func (c check) fetchPart(ctx context.Context, p part) (commit string, size uint64, err error) {
+	cached := c.files.Cached(p.Source, p.Revision, p.DownloadDir)
+	enough := cached.Complete() || !p.Weights && exists(cached.Folder)
+	python := c.python()
+	switch {
+	case enough && (modelinfo.IsCommit(p.Revision) || c.files.Offline()):
+		return cached.Commit, 0, nil
+	case python == "":
+		return "", 0, unable("the runtime's command is no Python program")
+	case c.files.Offline():
+		return "", 0, fmt.Errorf("%s does not hold all of it, and downloads are off: correct the name or HF_HOME, or take HF_HUB_OFFLINE out of `env`", c.files.Cache())
+	}
 	last, err := c.runFetch(ctx, python, p)
 	switch {
-	case err != nil:
-		return err
-	case last.Failure == "":
-		c.progress(fmt.Sprintf("%s is in the cache, at revision %.12s", p.Source, last.Detail))
+	case err != nil || last.Failure == "":
+		return last.Detail, last.Total, err
 	case last.Failure == "unable":
-		c.progress(p.Source + " is left to the engine: " + last.Detail)
+		return "", 0, unable(last.Detail)
 	case last.Failure == "unreachable" && enough:
 		c.progress("the hub does not answer, so " + p.Source + " stays as the cache has it")
-	default:
-		return last.explain()
+		return cached.Commit, 0, nil
 	}
-	return nil
+	return "", 0, last.explain()
+}
+
+// asLines words steps for a log, in which a download has a line every few seconds.
+func asLines(progress func(string)) func(fleet.Step) {
+	var shown time.Time
+	return func(s fleet.Step) {
+		if s.Total == 0 {
+			progress(s.Text)
+		} else if s.Done == s.Total || time.Since(shown) > 5*time.Second {
+			progress(fmt.Sprintf("%s: %s of %s", s.Text, humanize.Bytes(s.Done), humanize.Bytes(s.Total)))
+			shown = time.Now()
+		}
+	}
 }
 
 // runFetch shows the script's progress, and returns its last word.
@@ -122,20 +146,18 @@ func (c check) runFetch(ctx context.Context, python string, p part) (last report
 		defer stdout.Close()
 		log, exit, err = c.run(ctx, child{argv: []string{python, script}, stdin: bytes.NewReader(job), stdout: stdout})
 	}()
-	var shown time.Time
 	for lines := bufio.NewScanner(reports); lines.Scan(); {
 		var r report
 		if json.Unmarshal(c.hide(lines.Bytes()), &r) != nil {
 			continue // a library's chatter
 		}
 		stall.Reset(fetchStall)
-		if last = r; r.Failure == "" && r.Total > 0 && (r.Done == r.Total || time.Since(shown) > 5*time.Second) {
-			c.progress(fmt.Sprintf("fetching %s: %s of %s", p.Source, humanize.Bytes(r.Done), humanize.Bytes(r.Total)))
-			shown = time.Now()
+		if last = r; r.Failure == "" && r.Total > 0 {
+			c.show(fleet.Step{Text: "fetching " + p.Source, Done: r.Done, Total: r.Total})
 		}
 	}
 	_, _ = io.Copy(io.Discard, reports) // in case a line was too long
-	if c.image != nil && lacksProgram(log) {
+	if c.Image != nil && lacksProgram(log) {
 		last = report{Failure: "unable", Detail: "the image has no Python"}
 	}
 	if err == nil && last.Failure == "" && exit != (fleet.Exit{}) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"launcherd/internal/engine/container"
+	"launcherd/internal/engine/dynamo"
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 )
@@ -32,7 +33,7 @@ func (c check) tryFlags(ctx context.Context) error {
 
 	noModel := filepath.Join(c.scratch, "no-model")
 	log, exit, err := c.run(trial, child{
-		argv:  slices.Concat(c.runtime.Command, c.serve(noModel), c.flags, []string{vllm.TrialFlag}),
+		argv:  append(c.serving(noModel), vllm.TrialFlag),
 		env:   fleet.Env{"CUDA_VISIBLE_DEVICES": {}, "JAX_PLATFORMS": {Text: "cpu"}, "HF_HUB_OFFLINE": {Text: "1"}},
 		watch: &startWatch{begun: func() { stop(errStarts) }},
 	})
@@ -48,7 +49,7 @@ func (c check) tryFlags(ctx context.Context) error {
 
 	complaint, parsed := vllm.JudgeTrial(log, exit)
 	// Some of a container engine's failures are only warnings where it can go on, as Podman does without subordinate ids.
-	if why, failed := container.Failure(log); c.image != nil && failed && !parsed {
+	if why, failed := container.Failure(log); c.Image != nil && failed && !parsed {
 		return fmt.Errorf("%s\n  %s", why.Reason, why.Line)
 	}
 	switch {
@@ -58,6 +59,15 @@ func (c check) tryFlags(ctx context.Context) error {
 		c.progress("the runtime cannot check the flags: it does not answer as vLLM does")
 	}
 	return nil
+}
+
+// serving returns the worker's command with another model.
+func (c check) serving(model string) []string {
+	program, serve := c.Model.Runtime.Command, []string{"serve", model}
+	if c.Model.Dynamo != nil {
+		serve = dynamo.Serve(model)
+	}
+	return slices.Concat(program, serve, c.Command.Argv[len(program)+len(serve):])
 }
 
 // A startWatch reads a log, and calls begun once that shows an engine starting.

@@ -15,10 +15,10 @@ import (
 
 // pullImage brings the runtime's image to the node, unless it is there: a tag that has moved on is not followed.
 func (c check) pullImage(ctx context.Context) error {
-	if err := c.image.MakeCaches(); err != nil {
+	if err := c.Image.MakeCaches(); err != nil {
 		return fmt.Errorf("cannot make a cache for the container: %w", err)
 	}
-	present, pull := container.Fetch(c.image.Container)
+	present, pull := container.Fetch(c.Image.Container)
 	if present != nil {
 		if _, exit, err := c.run(ctx, child{argv: present, onHost: true}); err != nil || exit == (fleet.Exit{}) {
 			return err
@@ -27,13 +27,13 @@ func (c check) pullImage(ctx context.Context) error {
 	if pull == nil {
 		return nil
 	}
-	c.progress("pulling " + c.image.Image)
+	c.progress("pulling " + c.Image.Image)
 	log, exit, err := c.run(ctx, child{argv: pull, onHost: true, watch: &pullWatch{show: c.progress}})
 	if err != nil || exit == (fleet.Exit{}) || lacksProgram(log) {
 		return err
 	}
 	why := container.Diagnose(log, exit)
-	return fmt.Errorf("cannot pull %s: %s\n  %s", c.image.Image, why.Reason, why.Line)
+	return fmt.Errorf("cannot pull %s: %s\n  %s", c.Image.Image, why.Reason, why.Line)
 }
 
 func lacksProgram(log []byte) bool { return bytes.Contains(log, []byte("executable file")) }
@@ -54,23 +54,23 @@ func (w *pullWatch) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// contain returns the child that runs ch in the runtime's image, and what removes its container.
-func (c check) contain(ch child) (child, func()) {
-	r := *c.image
+// contain returns the child that runs ch in the runtime's image, and its container.
+func (c check) contain(ch child) (child, *container.Handle) {
+	r := *c.Image
 	r.Argv, r.Env, r.Scratch, r.Stdin = ch.argv, r.Env.With(ch.env), c.scratch, ch.stdin != nil
 	delete(r.Env, workerMark)
 	command := r.Command()
 	ch.argv, ch.env = command.Argv, command.Env
-	return ch, r.Handle(c.env).End
+	return ch, r.Handle(c.Env)
 }
 
 // imageNeeds returns what it takes to run the image.
 func (c check) imageNeeds() []need {
-	needs := []need{{"the container engine", cmp.Or(c.image.Program, string(c.image.Engine)), running, "install it, or correct `container`"}}
-	if filepath.IsAbs(c.image.Image) {
-		needs = append(needs, need{"the image", c.image.Image, reading, "correct `image`"})
+	needs := []need{{"the container engine", cmp.Or(c.Image.Program, string(c.Image.Engine)), running, "install it, or correct `container`"}}
+	if filepath.IsAbs(c.Image.Image) {
+		needs = append(needs, need{"the image", c.Image.Image, reading, "correct `image`"})
 	}
-	for _, m := range c.image.Mounts {
+	for _, m := range c.Image.Mounts {
 		needs = append(needs, need{"a mount", m.Source, reading, "correct `mounts`"})
 	}
 	return needs

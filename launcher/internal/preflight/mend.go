@@ -14,7 +14,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
-	"mvdan.cc/sh/v3/syntax"
+
+	"launcherd/internal/shell"
 )
 
 // A scene is what decides the mend for an obstacle.
@@ -53,13 +54,13 @@ func sceneOf(o obstacle) scene {
 func (n need) explain(o obstacle, s scene) error {
 	verb := map[use]string{entering: "enter", reading: "read", running: "run", writing: "write to"}[n.use]
 	fail := func(cause string, commands ...string) error {
-		text := fmt.Sprintf("user %s cannot %s %s, %s: %s", s.user, verb, n.what, quote(n.path), cause)
+		text := fmt.Sprintf("user %s cannot %s %s, %s: %s", s.user, verb, n.what, shell.Word(n.path), cause)
 		if len(commands) == 0 {
 			return fmt.Errorf("%s; %s", text, n.otherwise)
 		}
 		return fmt.Errorf("%s. To mend it:\n    %s", text, strings.Join(commands, "\n    "))
 	}
-	at, point := quote(o.at), quote(s.mount.MountPoint)
+	at, point := shell.Word(o.at), shell.Word(s.mount.MountPoint)
 	denied := errors.Is(o.cause, fs.ErrPermission)
 	_, readOnly := s.mount.Options["ro"]
 	_, diskReadOnly := s.mount.SuperOptions["ro"]
@@ -102,40 +103,36 @@ func (n need) grants(o obstacle, s scene) (commands []string) {
 		}
 	}
 	if s.owned && len(way) > 0 { // an owner's rights do not come from the list
-		return []string{line("chmod", "u+rx", o.at)}
+		return []string{shell.Line("chmod", "u+rx", o.at)}
 	} else if s.owned && s.exists {
-		return []string{line("chmod", "-R", map[use]string{entering: "u+X", reading: "u+rX", running: "u+rx", writing: "u+rwX"}[n.use], goal)}
+		return []string{shell.Line("chmod", "-R", map[use]string{entering: "u+X", reading: "u+rX", running: "u+rx", writing: "u+rwX"}[n.use], goal)}
 	}
 
 	if n.use == writing && !s.exists {
-		commands = append(commands, line("sudo", "mkdir", "-p", goal))
+		commands = append(commands, shell.Line("sudo", "mkdir", "-p", goal))
 	}
 	acl := "u:" + s.user + ":"
 	if n.use == entering {
 		way = append(way, goal)
 	}
 	if len(way) > 0 {
-		commands = append(commands, line(slices.Concat([]string{"sudo", "setfacl", "-m", acl + "x"}, way)...))
+		commands = append(commands, shell.Line(slices.Concat([]string{"sudo", "setfacl", "-m", acl + "x"}, way)...))
 	}
 	switch n.use {
 	case running:
-		commands = append(commands, line("sudo", "setfacl", "-m", acl+"rx", goal))
+		commands = append(commands, shell.Line("sudo", "setfacl", "-m", acl+"rx", goal))
 	case reading:
-		commands = append(commands, line("sudo", "setfacl", "-R", "-m", acl+"rX", goal))
+		commands = append(commands, shell.Line("sudo", "setfacl", "-R", "-m", acl+"rX", goal))
 	case writing:
-		commands = append(commands, line("sudo", "setfacl", "-R", "-m", acl+"rwX,d:"+acl+"rwX", goal))
+		commands = append(commands, shell.Line("sudo", "setfacl", "-R", "-m", acl+"rwX,d:"+acl+"rwX", goal))
 	}
 	return commands
 }
 
 // dropIn returns the commands that add settings to the unit.
 func (s scene) dropIn(settings ...string) []string {
-	dir := "/etc/systemd/system/" + s.unit + ".d"
-	return []string{
-		line("sudo", "mkdir", "-p", dir),
-		line(slices.Concat([]string{"printf", `%s\n`, "[Service]"}, settings)...) + " | " + line("sudo", "tee", "-a", dir+"/paths.conf"),
-		"sudo systemctl daemon-reload && " + line("sudo", "systemctl", "restart", s.unit) + "  # this reloads the models",
-	}
+	_, commands := shell.DropIn(s.unit, "paths", settings...)
+	return commands
 }
 
 // unitWord quotes text for a list in a unit file.
@@ -145,18 +142,4 @@ func unitWord(text string) string {
 		return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(text) + `"`
 	}
 	return text
-}
-
-func line(words ...string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		quoted[i] = quote(word)
-	}
-	return strings.Join(quoted, " ")
-}
-
-// quote makes one word of text for a shell, and shows its control characters as escapes.
-func quote(text string) string {
-	quoted, _ := syntax.Quote(text, syntax.LangBash) // fails only on a NUL, which no path has
-	return quoted
 }

@@ -12,9 +12,9 @@ import (
 	"launcherd/internal/modelinfo"
 )
 
-// paths names every path that the worker needs and could not use.
-func (c check) paths() error {
-	needs := []need{{"the working folder", cmp.Or(c.dir, "."), entering, "make it, or move the configuration"}}
+// needs returns every path that the worker has to use.
+func (c check) needs() []need {
+	needs := []need{{"the working folder", cmp.Or(c.Command.Dir, "."), entering, "make it, or move the configuration"}}
 	needs = append(needs, c.programs()...)
 
 	for _, local := range []struct {
@@ -27,29 +27,32 @@ func (c check) paths() error {
 	}
 	for _, file := range c.loading.Named {
 		// A chat template may be given as text, which could begin with anything.
-		if path, ok := c.files.Local(file.Value); ok && !strings.ContainsAny(file.Value, "{}\n") && (c.image == nil || exists(path)) { // or it is the image's own
+		if path, ok := c.files.Local(file.Value); ok && !strings.ContainsAny(file.Value, "{}\n") && (c.Image == nil || exists(path)) { // or it is the image's own
 			needs = append(needs, need{"the path given to " + file.Flag, path, reading, "correct it in `args`"})
 		}
 	}
 	needs = append(needs, c.hubNeeds()...)
 
 	// What was compiled earlier can be used from a folder that is now read-only.
-	compiled := c.files.Path(cmp.Or(c.env.Get("VLLM_CACHE_ROOT"), filepath.Join(cmp.Or(c.env.Get("XDG_CACHE_HOME"), "~/.cache"), "vllm")))
+	compiled := c.files.Path(cmp.Or(c.Env.Get("VLLM_CACHE_ROOT"), filepath.Join(cmp.Or(c.Env.Get("XDG_CACHE_HOME"), "~/.cache"), "vllm")))
 	cache := need{"the compile cache", compiled, writing, "set VLLM_CACHE_ROOT in `env` to another folder"}
 	if kept, _ := os.ReadDir(filepath.Join(compiled, "torch_compile_cache")); len(kept) == 0 {
 		needs = append(needs, cache)
 	} else if cache.obstacle() != nil {
 		c.progress("the compile cache " + compiled + " is read-only: the start will fail if it has anything new to compile")
 	}
+	return needs
+}
 
-	var errs []error
+// obstacles explains each need that this user could not meet.
+func (c check) obstacles(needs []need) (errs []error) {
 	told := map[string]bool{}
 	for _, n := range needs {
-		if o := n.obstacle(); o != nil && !told[n.path] && (c.image == nil || !c.image.Provides(n.path)) {
+		if o := n.obstacle(); o != nil && !told[n.path] && (c.Image == nil || !c.Image.Provides(n.path)) {
 			errs, told[n.path] = append(errs, n.explain(*o, sceneOf(*o))), true
 		}
 	}
-	return errors.Join(errs...)
+	return errs
 }
 
 // hubNeeds returns the caches of the checkpoints that come from the hub. One

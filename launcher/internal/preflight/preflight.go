@@ -1,11 +1,12 @@
 // Package preflight finds out whether a model's workers could start, and fetches
-// what they will load, while those that they replace still serve. It runs in the
-// daemon, so it meets the permissions and the sandbox that a worker will meet.
+// what they will load, while those that they replace still serve. For a change it runs
+// in the daemon, so it meets the permissions and the sandbox that a worker will meet.
 package preflight
 
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,45 +18,91 @@ import (
 	"launcherd/internal/modelinfo"
 )
 
-// A check is one model's preflight.
-type check struct {
-	runtime  fleet.Runtime
-	image    *container.Run
-	serve    func(model string) []string // the words between the runtime's command and the flags
-	flags    []string                    // what follows `serve MODEL`
-	loading  vllm.Loading
-	dir      string
-	env      fleet.Env
-	files    modelinfo.Files
-	scratch  string
-	progress func(string)
+// A Worker is one of a model's, as it would be started.
+type Worker struct {
+	Model   fleet.Model
+	Command fleet.Command
+	Image   *container.Run // nil for one on the host
+	Env     fleet.Env      // the whole of it
 }
 
-// Run checks the paths and the flags of a worker of m, which would be started with
-// command, in image if that is not nil, and with env as its whole environment, and fetches its weights. progress
-// is given lines for the operator, one at a time and only until Run returns.
-func Run(ctx context.Context, m fleet.Model, command fleet.Command, image *container.Run, env fleet.Env, progress func(string)) error {
-	if len(m.Runtime.Command) == 0 {
-		return fmt.Errorf("runtime %q is not installed: run `launcherctl runtime install %[1]s`, or set its command", m.Runtime.Name)
+// A check is one worker's preflight.
+type check struct {
+	Worker
+	loading vllm.Loading
+	files   modelinfo.Files
+	scratch string
+	show    func(fleet.Step)
+	pulling bool // the download is all that is asked for, so none can be left to the engine
+}
+
+func (w Worker) check(show func(fleet.Step)) check {
+	return check{Worker: w, loading: vllm.LoadingIn(w.Model, w.Command), files: modelinfo.NewFiles(w.Env, w.Command.Dir), show: show}
+}
+
+func (c check) progress(text string) { c.show(fleet.Step{Text: text}) }
+
+// Check checks the worker's paths and flags, and fetches its weights. progress
+// is given lines for the operator, one at a time and only until Check returns.
+func (w Worker) Check(ctx context.Context, progress func(string)) error {
+	if len(w.Model.Runtime.Command) == 0 {
+		return notInstalled(w.Model.Runtime)
 	}
-	c := check{
-		runtime: m.Runtime, image: image, flags: vllm.FlagsIn(m, command), loading: vllm.LoadingIn(m, command),
-		dir: command.Dir, env: env, files: modelinfo.NewFiles(env, command.Dir), progress: progress,
-	}
-	if err := c.paths(); err != nil {
+	c := w.check(asLines(progress))
+	if err := errors.Join(c.obstacles(c.needs())...); err != nil {
 		return err
 	}
-	c.serve = func(model string) []string { return []string{"serve", model} }
-	if m.Dynamo != nil {
-		if err := dynamo.Check(ctx, m, env); err != nil {
+	if w.Model.Dynamo != nil {
+		if err := dynamo.Check(ctx, w.Model, w.Env); err != nil {
 			return err
 		}
-		c.serve, c.flags = dynamo.Serve, command.Argv[len(m.Runtime.Command)+len(dynamo.Serve("")):]
 	}
+	return c.inScratch(ctx, func(c check) error {
+		err := c.tryFlags(ctx)
+		if err == nil {
+			_, err = c.fetch(ctx)
+		}
+		return err
+	})
+}
 
+// Pull is the part of Check that fetches the worker's image and weights.
+func (w Worker) Pull(ctx context.Context, show func(fleet.Step)) (fetched []fleet.Fetched, err error) {
+	if len(w.Model.Runtime.Command) == 0 {
+		return nil, notInstalled(w.Model.Runtime)
+	}
+	c := w.check(show)
+	c.pulling = true
+	if err := errors.Join(c.obstacles(append(c.programs(), c.hubNeeds()...))...); err != nil {
+		return nil, err
+	}
+	err = c.inScratch(ctx, func(c check) (err error) {
+		fetched, err = c.fetch(ctx)
+		return err
+	})
+	return fetched, err
+}
+
+// Paths is the part of Check that only looks. It returns an error for each path that the worker could not use.
+func (w Worker) Paths() []error {
+	c := w.check(func(fleet.Step) {})
+	return c.obstacles(c.needs())
+}
+
+// StateFolder says why this user could not keep a launcher's records in dir.
+func StateFolder(dir string) error {
+	return errors.Join(check{}.obstacles([]need{{"the state folder", dir, writing, "point state_dir at another folder"}})...)
+}
+
+func notInstalled(r fleet.Runtime) error {
+	return fmt.Errorf("runtime %q is not installed: run `launcherctl runtime install %[1]s`, or set its command", r.Name)
+}
+
+// inScratch gives work a check that can run programs: one with a scratch folder, and with its image on the node.
+func (c check) inScratch(ctx context.Context, work func(check) error) error {
 	// The folder is tethered for longer than it exists, so that there is no moment at which a kill would leave it.
 	c.scratch = filepath.Join(os.TempDir(), "launcherd-check-"+rand.Text()[:10])
-	_, release, err := tetheredGroup(c.scratch)
+	_, release, err := tetheredGroup(c.scratch, nil)
 	if err != nil {
 		return err
 	}
@@ -64,13 +111,10 @@ func Run(ctx context.Context, m fleet.Model, command fleet.Command, image *conta
 		return fmt.Errorf("cannot make a scratch folder: %w", err)
 	}
 	defer os.RemoveAll(c.scratch)
-	if image != nil {
+	if c.Image != nil {
 		if err := c.pullImage(ctx); err != nil {
 			return err
 		}
 	}
-	if err := c.tryFlags(ctx); err != nil {
-		return err
-	}
-	return c.fetch(ctx)
+	return work(c)
 }

@@ -55,9 +55,13 @@ func (b *bench) python(fetch string) {
 	b.write("bin/vllm", "#!"+b.path("bin/python3")+"\n")
 }
 
-func (b *bench) runIn(ctx context.Context, progress func(string)) error {
+func (b *bench) worker() Worker {
 	command := vllm.Command(b.m, fleet.Placement{Tensor: 1}, vllm.Site{Address: fleet.Address{Network: "unix", Addr: "engine.sock"}}, b.env)
-	return Run(ctx, b.m, command, nil, b.env.With(command.Env), progress)
+	return Worker{Model: b.m, Command: command, Env: b.env.With(command.Env)}
+}
+
+func (b *bench) runIn(ctx context.Context, progress func(string)) error {
+	return b.worker().Check(ctx, progress)
 }
 
 // run returns all that the operator would see, with an error on a line that begins "error: ".

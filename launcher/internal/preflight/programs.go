@@ -15,11 +15,11 @@ const maxInterpreters = 4
 // programs returns the runtime's program, the interpreters behind it, and the
 // packages of its virtual environment.
 func (c check) programs() []need {
-	if c.image != nil {
+	if c.Image != nil {
 		return c.imageNeeds()
 	}
 	const reinstall = "correct the runtime's `command`, or run `launcherctl runtime install`"
-	program := c.lookPath(c.runtime.Command[0])
+	program := c.lookPath(c.Model.Runtime.Command[0])
 	needs := []need{{"the runtime's program", program, running, reinstall}}
 	if needs[0].obstacle() != nil {
 		return needs
@@ -40,15 +40,18 @@ func (c check) programs() []need {
 	return needs
 }
 
-// python returns the interpreter that runs the engine, or "" if a wrapper hides it.
+// python returns the interpreter that runs the engine, or "" if a wrapper hides it and no other will do.
 func (c check) python() string {
-	if c.image != nil {
+	if c.Image != nil {
 		return "python3"
 	}
 	for _, n := range c.programs() {
 		if n.use == running && strings.HasPrefix(filepath.Base(n.path), "python") {
 			return n.path
 		}
+	}
+	if own := c.lookPath("python3"); c.pulling && filepath.IsAbs(own) { // any release of the library fills a cache alike
+		return own
 	}
 	return ""
 }
@@ -84,7 +87,7 @@ func (c check) lookPath(name string) string {
 	if strings.Contains(name, "/") {
 		return name
 	}
-	for _, dir := range filepath.SplitList(c.env.Get("PATH")) {
+	for _, dir := range filepath.SplitList(c.Env.Get("PATH")) {
 		if path := filepath.Join(dir, name); filepath.IsAbs(dir) && exists(path) {
 			return path
 		}
