@@ -2,99 +2,80 @@ package slurm
 
 import (
 	"cmp"
-	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 )
 
-// This file finds out what Slurm's configuration makes of a GPU's number.
+const maxIncludes = 8 // files within files
 
-const (
-	maxIncludes = 8    // files within files
-	maxMinor    = 1023 // of a device file
-)
+// A Conf is one of Slurm's configuration files, with those that it includes.
+type Conf struct {
+	Dir    string              // where relative paths start, in an included file too
+	values map[string][]string // by key in lower case
+}
 
-// confines reports whether Slurm lets a job open only the device files of its own GPUs.
-func (n Node) confines() bool {
-	conf := cmp.Or(n.Conf, "/etc/slurm/slurm.conf")
-	constrain := setting(filepath.Join(filepath.Dir(conf), "cgroup.conf"), "constraindevices", 0)
-	return strings.Contains(setting(conf, "taskplugin", 0), "cgroup") && slices.Contains([]string{"yes", "true", "up", "1"}, constrain)
+// FindConf returns the slurm.conf that Slurm's commands would read, given
+// $SLURM_CONF, on the host whose files are under root. It is "" if there is none.
+func FindConf(root, named string) string {
+	if named != "" {
+		return named
+	}
+	for _, path := range []string{"etc/slurm/slurm.conf", "run/slurm/conf/slurm.conf"} { // a configless slurmd keeps the second
+		if _, err := os.Stat(filepath.Join(root, path)); !errors.Is(err, os.ErrNotExist) {
+			return filepath.Join(root, path)
+		}
+	}
+	return ""
+}
+
+// ReadConf reads a file as Slurm does. Even with an error, the Conf has what could be read.
+func ReadConf(path string) (Conf, error) {
+	c := Conf{filepath.Dir(path), map[string][]string{}}
+	return c, c.read(path, 0)
 }
 
 var (
-	include    = regexp.MustCompile(`(?i)^\s*include\s+(\S+)`)
-	assignment = regexp.MustCompile(`(\w+)\s*=\s*(?:"([^"]*)"|(\S*))`)
+	comment      = regexp.MustCompile(`(?m)(^|[^\\\n])#.*`)
+	continuation = regexp.MustCompile(`\\[ \t\r]*\n`)
+	include      = regexp.MustCompile(`(?i)^\s*include\s+(\S+)`)
+	assignment   = regexp.MustCompile(`(\w+)\s*=\s*(?:"([^"]*)"|(\S*))`)
 )
 
-// setting returns the last value that a file, or one that it includes, gives a key. Both are in lower case.
-func setting(file, key string, depth int) (value string) {
-	text, _ := os.ReadFile(file) // what is absent sets nothing
-	for line := range strings.Lines(string(text)) {
-		line, _, _ = strings.Cut(line, "#")
-		if m := include.FindStringSubmatch(line); m != nil && depth < maxIncludes {
-			other := strings.ReplaceAll(m[1], "%c", os.Getenv("SLURM_CLUSTER_NAME"))
-			if !filepath.IsAbs(other) {
-				other = filepath.Join(filepath.Dir(file), other)
-			}
-			value = cmp.Or(setting(other, key, depth+1), value)
+func (c Conf) read(path string, depth int) error {
+	text, err := os.ReadFile(path)
+	text = continuation.ReplaceAll(comment.ReplaceAll(text, []byte("$1")), nil)
+	for line := range strings.Lines(strings.ReplaceAll(string(text), `\#`, "#")) {
+		// Slurm skips an include that has a wildcard.
+		if m := include.FindStringSubmatch(line); m != nil && depth < maxIncludes && !strings.Contains(m[1], "*") {
+			cluster := cmp.Or(c.Value("ClusterName"), os.Getenv("SLURM_CLUSTER_NAME"))
+			err = cmp.Or(err, c.read(c.Path(strings.ReplaceAll(m[1], "%c", cluster)), depth+1))
 		}
-		for _, m := range assignment.FindAllStringSubmatch(strings.ToLower(line), -1) {
-			if m[1] == key {
-				value = m[2] + m[3]
-			}
+		for _, m := range assignment.FindAllStringSubmatch(line, -1) {
+			key := strings.ToLower(m[1])
+			c.values[key] = append(c.values[key], m[2]+m[3])
 		}
 	}
-	return value
+	return err
 }
 
-// minors returns the device file of each GPU, in the order by which Slurm numbers them.
-// That order comes of gres.conf, the types in slurm.conf and AutoDetect together, so slurmd is asked for it.
-func (n Node) minors(ctx context.Context) ([]int, error) {
-	stdout, stderr, err := n.run(ctx, "slurmd", "-G", "-N", n.Name)
-	return parseMinors(stdout + stderr), err
-}
+// Values returns every value of a key that may be repeated, as Prolog may.
+func (c Conf) Values(key string) []string { return c.values[strings.ToLower(key)] }
 
-// unknownMinor stands for a file that is not named as NVIDIA's are.
-const unknownMinor = -1
-
-var (
-	gpuLine    = regexp.MustCompile(`Gres Name=gpu .*?Count=(\d+) .*?File=(\S+)`)
-	deviceFile = regexp.MustCompile(`/nvidia(?:(\d+)|\[([\d,-]+)\])(?:,|$)`)
-)
-
-// parseMinors reads what `slurmd -G` prints. A line is about Count GPUs. It has
-// more files than that for a MIG instance, whose first is that of the whole card.
-func parseMinors(text string) (minors []int) {
-	for _, line := range gpuLine.FindAllStringSubmatch(text, -1) {
-		var named []int
-		for _, file := range deviceFile.FindAllStringSubmatch(line[2], -1) {
-			named = append(named, expand(file[1]+file[2])...)
-		}
-		count, _ := strconv.Atoi(line[1])
-		for i := range min(count, maxMinor+1) {
-			if i < len(named) {
-				minors = append(minors, named[i])
-			} else {
-				minors = append(minors, unknownMinor)
-			}
-		}
+// Value returns the last value of a key, or "".
+func (c Conf) Value(key string) string {
+	if values := c.Values(key); len(values) > 0 {
+		return values[len(values)-1]
 	}
-	return minors
+	return ""
 }
 
-// expand lists the numbers of ranges such as "0-2,5".
-func expand(ranges string) (numbers []int) {
-	for part := range strings.SplitSeq(ranges, ",") {
-		from, to, _ := strings.Cut(part, "-")
-		first, err := strconv.Atoi(from)
-		last, _ := strconv.Atoi(cmp.Or(to, from))
-		for n := first; err == nil && n <= min(last, maxMinor); n++ {
-			numbers = append(numbers, n)
-		}
+// Path resolves a path that the file names.
+func (c Conf) Path(path string) string {
+	if filepath.IsAbs(path) {
+		return path
 	}
-	return numbers
+	return filepath.Join(c.Dir, path)
 }

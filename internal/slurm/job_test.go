@@ -104,12 +104,16 @@ func TestConfinementTakesBothSettingsHoweverTheyAreWritten(t *testing.T) {
 		{"TaskPlugin=task/affinity,task/cgroup", "ConstrainDevices=yes", true},
 		{"taskplugin = \"affinity, cgroup\" # both\r\n", "ConstrainCores=no constraindevices=TRUE\r\n", true},
 		{"Include %c.conf", "ConstrainDevices=no\nConstrainDevices=yes", true},
+		{"TaskPlugin=task/affinity,\\ # and\ntask/cgroup", "ConstrainDevices=yes", true},
+		{"ClusterName=site\nInclude more/%c.conf", "ConstrainDevices=yes", true}, // whose own include starts at slurm.conf's folder
+		{`MailProg=/bin/a\#b TaskPlugin=cgroup`, "ConstrainDevices=yes", true},
 		{"TaskPlugin=task/affinity # task/cgroup", "ConstrainDevices=yes", false},
 		{"TaskPlugin=task/cgroup", "#ConstrainDevices=yes", false},
 		{"include slurm.conf\nTaskPluginParam=cgroup", "ConstrainDevices=yes", false},
 	} {
 		dir := t.TempDir()
-		for name, text := range map[string]string{"slurm.conf": c.slurm, "cgroup.conf": c.cgroup, "hpc.conf": "TaskPlugin=cgroup"} {
+		must(t, os.Mkdir(filepath.Join(dir, "more"), 0o755))
+		for name, text := range map[string]string{"slurm.conf": c.slurm, "cgroup.conf": c.cgroup, "hpc.conf": "TaskPlugin=cgroup", "more/site.conf": "include hpc.conf"} {
 			must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 		}
 		equal(t, c.slurm+" with "+c.cgroup, Node{Conf: filepath.Join(dir, "slurm.conf")}.confines(), c.want)
