@@ -41,7 +41,9 @@ func TestAnAdministratorSetsTheServiceUp(t *testing.T) {
 	refused := b.try("sudo", "launcherctl", "check")
 	equal(t, "check, of a file that only root can read", refused.code, 2)
 	contains(t, refused.stderr, "secrets.env", "permission denied")
-	b.run("chmod", "640", "/etc/launcherd/secrets.env")
+	contains(t, b.try("sudo", "launcherctl", "doctor").stdout,
+		"user launcherd cannot read /etc/launcherd/secrets.env", "sudo chmod g+r /etc/launcherd/secrets.env", "and lock any amount of memory")
+	b.run("chmod", "g+r", "/etc/launcherd/secrets.env")
 	contains(t, b.run("sudo", "launcherctl", "check"), "is valid: 1 model")
 	contains(t, b.run("sudo", "launcherctl", "plan"), "/opt/launcherd/runtimes/default/bin/vllm serve org/sim")
 
@@ -59,6 +61,13 @@ func TestAnAdministratorSetsTheServiceUp(t *testing.T) {
 	contains(t, b.run("--user", "stranger", "launcherctl", "status"), "sim/0", "ready")
 	contains(t, b.try("--user", "stranger", "launcherctl", "stop", "sim").stderr, "its group (launcherd)")
 	contains(t, b.try("--user", "stranger", "cat", "/etc/launcherd/keys/team").stderr, "Permission denied")
+
+	contains(t, b.run("--user", "stranger", "launcherctl", "doctor"), "unchecked  you may not read all of", "sim is ready")
+	b.run("systemctl", "stop", "launcherd")
+	contains(t, b.sh("ulimit -n 100; launcherctl doctor --bundle -o /root/bundle.tar.gz"),
+		"the service may open", "user launcherd can use the configuration", "127.0.0.1:8000 is free")
+	equal(t, "the bundle", b.run("stat", "--format=%U:%G %a", "/root/bundle.tar.gz"), "root:root 600")
+	contains(t, b.run("tar", "-xOf", "/root/bundle.tar.gz"), "sim/0 is ready after")
 }
 
 func TestC8C9TheSandboxLeavesAnEngineWhatItNeeds(t *testing.T) {

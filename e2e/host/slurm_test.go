@@ -161,6 +161,8 @@ func TestAFaultyGPUDrainsTheNodeWithTheReason(t *testing.T) {
 	c.awaitReady()
 	c.loseGPU(3)
 	c.awaitNode("drained launcherd healthcheck: GPU 3 is quarantined (Xid 79")
+	contains(t, c.try("env", driverEnv, "launcherctl", "doctor").stdout,
+		"FAILURE    GPU 3 is quarantined (Xid 79", "/etc/slurm/slurm.conf calls prolog, epilog, task-prolog, healthcheck", "resident is ready")
 	c.run("launcherctl", "uncordon", "3")
 	c.awaitNode("idle")
 }

@@ -66,6 +66,13 @@ func takeEnvironment(account *user.User) error {
 }
 
 func takeRights(account *user.User) error {
+	if err := takeGroups(account); err != nil {
+		return err
+	}
+	return syscall.Setuid(numericID(account.Uid))
+}
+
+func takeGroups(account *user.User) error {
 	names, err := account.GroupIds()
 	if err != nil {
 		return err
@@ -74,10 +81,7 @@ func takeRights(account *user.User) error {
 	for i, name := range names {
 		groups[i] = numericID(name)
 	}
-	if err := errors.Join(syscall.Setgroups(groups), syscall.Setgid(numericID(account.Gid))); err != nil {
-		return err
-	}
-	return syscall.Setuid(numericID(account.Uid))
+	return errors.Join(syscall.Setgroups(groups), syscall.Setgid(numericID(account.Gid)))
 }
 
 // numericID reads an ID from package user, which on Linux is always a number.

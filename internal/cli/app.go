@@ -95,7 +95,7 @@ func (a *app) rootCommand() *cobra.Command {
 		}
 	}
 	group("Set up:", a.serveCommand(), a.runtimeCommand(), a.addCommand(), a.removeCommand(), a.asService(a.pullCommand()), a.keyCommand(), a.asService(a.checkCommand()), a.asService(a.planCommand()))
-	group("Look:", a.statusCommand(), a.devicesCommand(), a.logsCommand(), a.eventsCommand(), a.chatCommand())
+	group("Look:", a.statusCommand(), a.devicesCommand(), a.logsCommand(), a.eventsCommand(), a.doctorCommand(), a.chatCommand())
 	group("Change:", a.applyCommand(), a.rollbackCommand(), a.startCommand(), a.stopCommand(), a.restartCommand(), a.reloadCommand(), a.cordonCommand(), a.uncordonCommand())
 	group("Tune:", a.tuneCommand())
 	group("For jobs:", a.runCommand(), a.batchCommand(), a.slurmCommand())
