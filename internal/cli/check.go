@@ -27,10 +27,11 @@ type verdict struct {
 
 func (a *app) checkCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "check",
-		Short: "Find every error in the configuration",
-		Long:  "Find every error in the configuration, and check that its models fit this node\nwhen nothing else uses it. It needs no daemon.",
-		Args:  noArgs,
+		Use:     "check",
+		Short:   "Find every error in the configuration",
+		Long:    "Find every error in the configuration, and check that its models fit this node\nwhen nothing else uses it. It needs no daemon. The exit status is 2 if there is an error.",
+		Example: "  launcherctl check\n  launcherctl check --config new.toml --json",
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			v, err := a.check(cmd.Context())
 			if err != nil {

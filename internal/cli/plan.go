@@ -22,8 +22,10 @@ func (a *app) planCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "plan",
 		Short: "Show where each worker would run, why, and its exact command",
-		Long:  "Show where each worker would run, why, and its exact command and environment.\nIt changes nothing and needs no daemon.",
-		Args:  noArgs,
+		Long: "Show where each worker would run, why, and its exact command and environment.\nIt changes nothing and needs no daemon. Where workers run, it shows what `apply` would do to them.\n" +
+			"The exit status is 1 if a worker has no place now, and 2 if it could never run.",
+		Example: "  launcherctl plan\n  launcherctl plan --config new.toml --json",
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, options, err := a.loadNode()
 			if err != nil {
