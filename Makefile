@@ -14,6 +14,7 @@ TOOLS         ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/launcherd/tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
 GOVULNCHECK   := $(TOOLS)/govulncheck-1.11.0/govulncheck
 PYTHON_LINT   := $(TOOLS)/python-lint
+WEB_LINT      := $(TOOLS)/biome-2.6.12-typescript-7.1.2
 PYTHON_CLIENT := $(TOOLS)/python-client
 NFPM          := $(TOOLS)/nfpm-2.48.0/nfpm
 OLD_GLIBC     := $(TOOLS)/glibc-2.28-$(ARCH)
@@ -39,7 +40,7 @@ CROSS      := $(filter-out $(HOST_ARCH),$(ARCH))
 PACKAGING  := VERSION=$(VERSION) CC='$(if $(CROSS),$(MACHINE)-linux-gnu-gcc,$(CC))'
 SYSROOT    := $(OLD_GLIBC)/$(MACHINE)-conda-linux-gnu/sysroot
 
-.PHONY: build install uninstall deb dist compiler run demo test test-race lint vuln generate test-real test-real-vllm test-real-dynamo test-real-containers test-real-prometheus test-real-host test-deb test-dist test-long chaos bench bench-real runtime box clean
+.PHONY: build install uninstall deb dist compiler run demo test test-race lint vuln generate test-real test-real-vllm test-real-dynamo test-real-containers test-real-prometheus test-real-browser picture test-real-host test-deb test-dist test-long chaos bench bench-real runtime box clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -80,13 +81,14 @@ test:
 test-race:
 	go test -vet off -race -count 1 -parallel 4 -timeout 30m ./...
 
-lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy
+lint: $(GOLANGCI_LINT) $(PYTHON_LINT)/bin/mypy $(WEB_LINT)/ready
 	@command -v shellcheck >/dev/null || scripts/apt-install.sh shellcheck
 	go vet -tags real,long ./...
 	$(GOLANGCI_LINT) run
 	git ls-files -z '*.sh' .ci/run 'packaging/deb/p*' packaging/slurm | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINT)/bin/ruff check --no-cache
 	git ls-files -z '*.py' ':!*/testdata/*' | xargs -0 $(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null
+	cd internal/statuspage && $(WEB_LINT)/node_modules/.bin/biome check --error-on-warnings && $(WEB_LINT)/node_modules/.bin/tsc --checkJs
 
 # Its answer changes with the database, so it is not part of lint. VULNDB may name a copy, as file:///PATH.
 vuln: $(GOVULNCHECK)
@@ -96,7 +98,7 @@ vuln: $(GOVULNCHECK)
 generate:
 	go test -vet off -count 1 -run '^TestGenerated' $$(git grep -l '^func TestGenerated' -- '*_test.go' | xargs dirname | sed 's|^|./|') -update
 
-test-real: test-real-vllm test-real-dynamo test-real-containers test-real-prometheus test-real-host test-deb test-dist
+test-real: test-real-browser test-real-vllm test-real-dynamo test-real-containers test-real-prometheus test-real-host test-deb test-dist
 	$(MAKE) test-deb ARCH=$(filter-out $(ARCH),amd64 arm64)
 
 # One package at a time, since each starts engines of several gigabytes.
@@ -116,6 +118,17 @@ test-real-containers: $(APPTAINER)/ready
 
 test-real-prometheus: $(TOOLS)/prometheus/unpacked
 	LAUNCHERD_TEST_PROMETHEUS=$(TOOLS)/prometheus/usr/bin go test -vet off -tags real -count 1 -timeout 10m -v -run '^TestPrometheus' ./e2e
+
+# SHOTS names a folder for screenshots.
+test-real-browser:
+	@scripts/apt-install.sh chromium fonts-inter
+	LAUNCHERD_TEST_SHOTS='$(abspath $(SHOTS))' go test -vet off -tags real -count 1 -parallel 3 -v -run '^TestBrowser' ./e2e
+
+# Takes the README's picture of the status page anew.
+picture:
+	@scripts/apt-install.sh chromium fonts-inter pngquant
+	LAUNCHERD_TEST_PICTURE='$(CURDIR)/docs/status-page.png' go test -vet off -tags real -count 1 -run '^TestPicture$$' ./e2e
+	pngquant --force --strip --nofs --speed 1 --ext .png docs/status-page.png
 
 # RUN picks tests by name, and COUNT repeats them.
 test-real-host: box build deb $(APPTAINER)/ready
@@ -189,6 +202,11 @@ $(BOX)/ready:
 $(PYTHON_LINT)/bin/mypy:
 	python3 -m venv $(PYTHON_LINT)
 	$(PYTHON_LINT)/bin/pip install --quiet ruff==0.17.8 mypy==2.5.0
+
+$(WEB_LINT)/ready:
+	@command -v npm >/dev/null || scripts/apt-install.sh nodejs npm
+	npm install --silent --no-audit --no-fund --ignore-scripts --prefix $(@D) @biomejs/biome@2.6.12 typescript@7.1.2
+	touch $@
 
 $(PYTHON_CLIENT)/bin/openai-installed:
 	python3 -m venv $(PYTHON_CLIENT)

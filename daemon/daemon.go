@@ -24,6 +24,7 @@ import (
 	"launcherd/internal/overlap"
 	"launcherd/internal/slurm"
 	"launcherd/internal/systemd"
+	"launcherd/internal/trend"
 	"launcherd/internal/tune/tuner"
 	"launcherd/internal/version"
 	"launcherd/launcher"
@@ -182,9 +183,10 @@ func (d *daemon) build() (err error) {
 	d.registerMetrics()
 	d.tuner = tuner.New(d.launcher, d.traffic.tunedGate, d.traffic.Record)
 	d.api = &api.Server{
-		Launcher: d.launcher, Traffic: allTraffic{d.traffic, d.others}, Health: d.health, Leases: d.leases, Changes: d.changes, Events: d.traffic.Log,
+		Launcher: d.launcher, Traffic: allTraffic{d.traffic, d.others}, Health: d.health, Leases: d.leases, Changes: d.changes, Events: d.traffic.Log, Trends: trend.New(d.readings),
 		Tuner: d.tuner, Version: version.Number, PID: os.Getpid(), Endpoints: d.front.endpoints, MetricsHost: d.Config.Metrics.Host,
 	}
+	d.showPage()
 	return nil
 }
 
@@ -198,6 +200,7 @@ func (d *daemon) start() {
 	d.keep(d.health.Run)
 	d.keep(d.leases.Run)
 	d.keep(d.tuner.Run)
+	d.keep(d.api.Trends.Run)
 }
 
 // keep has a part run for as long as this daemon is in charge of the workers.

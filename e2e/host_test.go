@@ -180,7 +180,7 @@ func TestC10EverythingWorksOnIPv6(t *testing.T) {
 	equal(t, "the engine's host", flagValue(n.engine("m/0").Args, "--host"), "::1")
 	n.ctl("chat", "Hello")
 	answered(t, scrape(n.worker("m/0").MetricsURL), http.StatusOK)
-	equal(t, "URLs with brackets in status", strings.Count(n.ctl("status"), "http://[::1]:"), 2)
+	equal(t, "URLs with brackets in status", strings.Count(n.ctl("status"), "http://[::1]:"), 3)
 }
 
 func TestH1SecretsReachTheEngineAndNothingElse(t *testing.T) {

@@ -33,7 +33,7 @@ say() { printf '\n== %s\n' "$*"; }
 
 bin/launcherd --config "$dir/launcherd.toml" 2>"$dir/log" &
 daemon=$!
-trap 'kill "$daemon"; wait; rm -rf "$dir"' EXIT
+trap 'jobs -pr | xargs -r kill; wait; rm -rf "$dir"' EXIT
 until ctl status >/dev/null 2>&1; do
 	kill -0 "$daemon" || { cat "$dir/log" && exit 1; }
 	sleep 0.1
@@ -46,11 +46,14 @@ ctl plan | grep ' on GPU '
 
 say "$clients clients send $requests requests. The window lets in what keeps 128 slots full, and the rest queue"
 url=$(ctl status | sed -n '1s/.* //p')
-curl --silent --no-progress-meter --noproxy '*' --parallel --parallel-immediate --parallel-max "$clients" \
-	--output /dev/null --write-out '%{http_code}\n' \
-	--data '{"model": "chat", "prompt": "Once upon a time", "max_tokens": 64}' \
-	"$url/v1/completions?n=[1-$requests]" >"$dir/codes" &
-load=$!
+send() {
+	curl --silent --no-progress-meter --noproxy '*' --parallel --parallel-immediate --parallel-max "$clients" \
+		--output /dev/null --write-out '%{http_code}\n' \
+		--data '{"model": "chat", "prompt": "Once upon a time", "max_tokens": 64, "stream": '"$2}" \
+		"$url/v1/completions?n=[1-$1]" >"$dir/codes" &
+	load=$!
+}
+send "$requests" false
 sleep 2
 ctl status
 
@@ -61,3 +64,10 @@ ctl events chat --count 3
 
 say "Replies, by status"
 sort "$dir/codes" | uniq -c
+
+say "The status page is at $url/status/"
+if [ -t 0 ] && [ -t 1 ]; then
+	echo "More requests are on their way, so that there is something to see. Press Enter to end the demo."
+	send 100000 true
+	read -r
+fi

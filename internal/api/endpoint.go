@@ -44,6 +44,16 @@ func BaseURL(endpoint string) string {
 	return endpoint
 }
 
+// pageAt returns the status page's address on the first of the endpoints that a browser can reach, or "".
+func pageAt(endpoints []string) string {
+	for _, endpoint := range endpoints {
+		if Address(endpoint).Network == "tcp" {
+			return endpoint + fleet.PagePath
+		}
+	}
+	return ""
+}
+
 // GatewayClient returns a client for an endpoint that the daemon has named. It
 // does not check a certificate, which is for the host's public name: the address
 // is the daemon's own listener on this host, and no name is looked up.

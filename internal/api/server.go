@@ -17,6 +17,7 @@ import (
 	"launcherd/internal/events"
 	"launcherd/internal/fleet"
 	"launcherd/internal/health"
+	"launcherd/internal/trend"
 )
 
 const maxRequest = 64 << 10
@@ -57,6 +58,7 @@ type Server struct {
 	Changes     Changes
 	Tuner       Tuner
 	Events      *events.Log
+	Trends      *trend.Recorder
 	Version     string
 	PID         int
 	Endpoints   func() []string
@@ -95,6 +97,7 @@ func (s *Server) HTTP() *http.Server {
 	mux := http.NewServeMux()
 	route(mux, "GET /v1/status", anyone, func(p peer, _ none) (Status, error) { return s.status(p.trusted), nil })
 	route(mux, "GET /v1/devices", anyone, func(peer, none) (fleet.Hardware, error) { return s.Launcher.State().Hardware, nil })
+	route(mux, "GET /v1/trends", anyone, s.trends)
 	route(mux, "POST /v1/events", operators, func(_ peer, q eventQuery) ([]events.Entry, error) { return s.Events.After(q.After), nil })
 	route(mux, "POST /v1/logs", operators, func(_ peer, q fleet.LogQuery) (fleet.Log, error) { return s.Launcher.Log(q) })
 	route(mux, "POST /v1/start", operators, func(_ peer, t Target) (none, error) { return none{}, s.Launcher.Start(t.Model) })

@@ -14,7 +14,8 @@ import (
 type Status struct {
 	Version   string    `json:"version"`
 	PID       int       `json:"pid"`
-	Endpoints []string  `json:"endpoints"` // URLs, or "unix:PATH"
+	Endpoints []string  `json:"endpoints"`             // URLs, or "unix:PATH"
+	Page      string    `json:"status_page,omitempty"` // none without a TCP endpoint
 	Inventory Inventory `json:"inventory"`
 	Models    []Model   `json:"models"`
 
@@ -86,6 +87,9 @@ type Worker struct {
 	RetryAt      time.Time `json:"retry_at,omitzero"`
 }
 
+// PublicStatus returns the status as it is for any user of the node: with no log text, keys or flags.
+func (s *Server) PublicStatus() Status { return s.status(false) }
+
 // status words the launcher's state and admission's usage for a caller.
 func (s *Server) status(trusted bool) Status {
 	state := s.Launcher.State()
@@ -94,6 +98,7 @@ func (s *Server) status(trusted bool) Status {
 		Version: s.Version, PID: s.PID, Endpoints: s.Endpoints(), Models: []Model{}, Plugins: s.Traffic.Plugins(),
 		Inventory: Inventory{Kind: h.Kind, Devices: len(h.Devices), Stale: h.Stale, Error: h.Error, Notes: state.Notes},
 	}
+	status.Page = pageAt(status.Endpoints)
 	if status.Configuration = s.Changes.Standing(); trusted {
 		status.Keys = s.Traffic.KeyUsage()
 	} else {

@@ -97,6 +97,9 @@ func printWelcome(w io.Writer, status api.Status, socket string) {
 		where = "GPU " + fleet.JoinIndexes(devices)
 	}
 	fmt.Fprintf(w, "%s is ready on %s, at %s. Try it:\n\n%s\n\n", m.Name, where, endpoint, line)
+	if status.Page != "" {
+		fmt.Fprintln(w, "The status page is at", status.Page)
+	}
 	var hint string
 	if socket != userSocket() {
 		hint = " --socket " + shellWord(socket)

@@ -32,6 +32,9 @@ func (a *app) statusCommand() *cobra.Command {
 
 func printStatus(w io.Writer, s api.Status, now time.Time) {
 	fmt.Fprintf(w, "launcherd %s serves on %s\n", s.Version, strings.Join(s.Endpoints, " and "))
+	if s.Page != "" {
+		fmt.Fprintln(w, "Its status page is at", s.Page)
+	}
 	if c := s.Configuration; c.Changing {
 		fmt.Fprintln(w, "A change of the configuration is under way.")
 	} else if c.Notice != "" {

@@ -8,6 +8,9 @@ type Address struct {
 	Addr    string `json:"addr"`
 }
 
+// PagePath is where the status page is, on each of the gateway's addresses.
+const PagePath = "/status/"
+
 // A Route is a ready worker that requests may be sent to.
 type Route struct {
 	Attempt Attempt

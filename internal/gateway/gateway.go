@@ -74,6 +74,7 @@ type Gateway struct {
 	metrics   *metrics
 	exporter  http.Handler
 	targets   func(*http.Request) (any, error)
+	page      Page // nil for none
 	log       *slog.Logger
 }
 

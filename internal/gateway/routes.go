@@ -74,6 +74,8 @@ var (
 		{path: "/ready", methods: look, own: (*call).ready, open: true},
 		{path: "/metrics", methods: look, own: (*call).export},
 		{path: "/metrics/targets", methods: look, own: (*call).listTargets},
+		{path: "/status", methods: look, own: (*call).leadToPage, open: true},
+		{path: pagePath + "data.json", methods: look, own: (*call).pageData},
 	})
 	modelRoute   = &route{path: modelPrefix + "{id}", methods: look, own: (*call).showModel}
 	storedRoute  = &route{path: "/v1/responses/{id}", methods: get, stored: true, dialect: responses}
@@ -98,6 +100,8 @@ func routeAt(path string) *route {
 	switch match := storedPath.FindStringSubmatch(path); {
 	case strings.HasPrefix(path, modelPrefix):
 		return modelRoute
+	case strings.HasPrefix(path, pagePath):
+		return pageRoute
 	case match == nil:
 		return nil
 	case match[2] == "":
@@ -113,9 +117,12 @@ func findRoute(r *http.Request) (*route, error) {
 		return preflightRoute, nil
 	}
 	path := r.URL.EscapedPath()
+	if path == "/" && strings.Contains(r.Header.Get("Accept"), "text/html") { // a browser
+		path = "/status"
+	}
 	found := routeAt(path)
 	if found == nil {
-		hint := "the usual routes are /v1/chat/completions and /v1/models"
+		hint := "the usual routes are /v1/chat/completions and /v1/models, and the status page is at " + pagePath
 		if routes["/v1"+path] != nil {
 			hint = "end the client's base URL in /v1"
 		}

@@ -142,7 +142,7 @@ func (e Engine) watchProgress(ctx context.Context, late *atomic.Pointer[step]) e
 				current = s.name
 			}
 			if pulling = e.Container != nil && !log.Begun() && container.Pulling(log.LastLine()); pulling {
-				current = "pulling the image: " + log.LastLine()
+				current = "pulling the image" // anyone may see a step, so it does not quote the log
 			}
 			if current != shown {
 				shown = current
