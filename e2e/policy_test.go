@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"launcherd/internal/events"
@@ -66,9 +67,18 @@ func TestPolicyTellsOfItsDecisionsAndRollsTheWorkersOver(t *testing.T) {
 	}
 	contains(t, n.ctl("tune", "advise", "m"), "m has the literal policy", "the mean prompt is below 200 tokens")
 
+	n.await("the settings are stored", func() bool { return present(n.path("state/overlays.json")) })
+	_ = n.signal(syscall.SIGKILL)
+	n.start()
+	n.await("the next daemon's policy has taken them up", func() bool { return strings.Contains(n.ctl("events"), "from the engine settings that it had") })
+	n.slots()
+	equal(t, "the attempts", []int{n.worker("m/0").Attempt, n.worker("m/1").Attempt}, []int{2, 2})
+	lacks(t, n.ctl("events"), "with their own settings")
+
 	n.apply(modelWith("m", "replicas = 2", "speculative = { method = 'ngram', num_speculative_tokens = 2 }"))
 	n.await("both have their own settings again", reached(3))
 	contains(t, flagValue(n.engine("m/1").Args, "--speculative-config"), `"num_speculative_tokens":2`)
+	lacks(t, n.read("state/overlays.json"), "speculative")
 }
 
 func TestSettingsOfThePolicyThatCannotStartAreTakenBack(t *testing.T) {

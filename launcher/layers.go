@@ -1,7 +1,6 @@
 package launcher
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -18,8 +17,8 @@ import (
 	"launcherd/launcher/internal/plan"
 )
 
-// This file is what lies over the configuration: tuned flags, which are stored, and
-// over those a policy's overlay, which is not. Each only changes what is wanted.
+// This file is what lies over the configuration: tuned flags, and
+// over those a policy's overlay. Each only changes what is wanted.
 
 const tunedVersion = 1
 
@@ -38,19 +37,16 @@ func basis(m fleet.Model) string {
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
-type overlay struct {
-	fleet.Overlay
-	over string // the digest of the settings beneath it
-}
-
 // layers holds each kind by the model's name.
 type layers struct {
 	tuned    map[string]tuned
 	overlays map[string]overlay
+	proved   map[string]overlay // the last that workers have started with, as stored
 }
 
 func readLayers(stateDir string) (layers, error) {
-	l := layers{map[string]tuned{}, map[string]overlay{}}
+	l := layers{map[string]tuned{}, map[string]overlay{}, readOverlays(stateDir)}
+	maps.Copy(l.overlays, l.proved)
 	all, err := stored.Read[map[string]tuned](tunedPath(stateDir), tunedVersion)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
 		return l, fmt.Errorf("%w; remove it to run every model without tuned flags", err)
@@ -82,7 +78,7 @@ func (l layers) lay(wanted plan.Wanted) plan.Wanted {
 		plain := m.Layers.Under(m.Model)
 		m.Model, m.Layers = l.beneath(plain)
 		if o, ok := l.overlays[m.Name]; ok {
-			if overlaid, err := vllm.Overlaid(m.Model, o.Overlay); err == nil && o.over == plan.Digest(m.Model) {
+			if overlaid, err := vllm.Overlaid(m.Model, o.Overlay); err == nil && o.Over == plan.Digest(m.Model) {
 				m.Model, m.Layers.Overlay, m.Layers.Plain = overlaid, &o.Overlay, &plain
 			} else {
 				delete(l.overlays, m.Name)
@@ -97,6 +93,7 @@ func (l layers) lay(wanted plan.Wanted) plan.Wanted {
 func (l *Launcher) layAll() {
 	l.wanted = l.layers.lay(l.wanted)
 	l.layBenches()
+	l.forgetEndedOverlays()
 }
 
 // tunable returns a model's place among those wanted, and the model as it is configured.
@@ -148,45 +145,4 @@ func checkOverlay(m fleet.Model, o fleet.Overlay) error {
 	}
 	_, err := vllm.Overlaid(m, o)
 	return err
-}
-
-// Override lays o over a model's settings, in place of any earlier overlay, and waits while its
-// workers are replaced one at a time. If one cannot start, the earlier overlay comes back, and
-// the error is a *fleet.StartFailure. An overlay lasts until this launcher ends or the model changes.
-func (l *Launcher) Override(ctx context.Context, model string, o fleet.Overlay) error {
-	var before overlay
-	err := l.command(func(time.Time) error {
-		m, plain, err := l.tunable(model)
-		if err != nil {
-			return err
-		}
-		under, _ := l.layers.beneath(plain)
-		if err := checkOverlay(under, o); err != nil {
-			return err
-		}
-		before, m.OnTrial = l.layers.overlays[model], true
-		l.setOverlay(model, overlay{o, plan.Digest(under)})
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	err = l.awaitVerdict(ctx, []string{model})
-	_ = l.command(func(time.Time) error { // a launcher that has ended has no overlay
-		if errors.As(err, new(*fleet.StartFailure)) {
-			l.setOverlay(model, before)
-		}
-		for m := range l.partsOf(model) {
-			m.OnTrial = false
-		}
-		return nil
-	})
-	return err
-}
-
-func (l *Launcher) setOverlay(model string, o overlay) {
-	if l.layers.overlays[model] = o; len(o.Flags) == 0 && o.Source == "" {
-		delete(l.layers.overlays, model)
-	}
-	l.layAll()
 }

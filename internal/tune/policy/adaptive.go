@@ -34,6 +34,7 @@ type adaptive struct {
 	hopeless time.Duration // for how much longer no cap is tried
 
 	acceptance       float64       // the chance that the next drafted token is accepted; -1 until some are drafted
+	unmeasured       time.Duration // for how long that has been so
 	fullness         float64       // of the slots, smoothed
 	strained, rested time.Duration // for how long the workers have been too few, or enough
 }

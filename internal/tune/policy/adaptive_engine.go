@@ -26,6 +26,10 @@ func (a *adaptive) speculate(o Observation, d *draft) {
 		}
 		a.acceptance += (measured - a.acceptance) / 8
 	}
+	if a.unmeasured = streak(a.unmeasured, o, a.acceptance < 0); a.unmeasured >= restedFor && d.Depth == 0 && a.Depth > 0 {
+		d.Depth = 1
+		d.because(Speculation, "it has been off for a day, and only a draft tells whether it pays")
+	}
 	if a.acceptance < 0 || o.Batch == 0 {
 		return
 	}

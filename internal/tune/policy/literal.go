@@ -8,6 +8,8 @@ const (
 	literalPrefillLimit = 8192
 )
 
+const literalDepth = 4 // of speculation, where it is on
+
 // literal is the published heuristic, faults and all, as a baseline.
 type literal struct {
 	Model
@@ -58,7 +60,7 @@ func (l literal) step(o Observation, d *draft) rules {
 		d.Depth = 0
 		d.because(Speculation, "the mean prompt is above 800 tokens")
 	} else if o.Prompt < 200 && l.Depth > 0 { // with no method configured, there is nothing to turn on
-		d.Depth = 4
+		d.Depth = literalDepth
 		d.because(Speculation, "the mean prompt is below 200 tokens")
 	}
 

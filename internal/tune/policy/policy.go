@@ -67,6 +67,29 @@ func New(now time.Time, m Model, total fleet.Tally) *Controller {
 	return c
 }
 
+// Resume has a new controller go on from engine settings that an earlier one has put in force.
+func (c *Controller) Resume(now time.Time, running Engine) {
+	c.settings.Engine, c.guard.running, c.guard.changedAt = running, running, now
+	c.guard.want(now, running, c.total)
+}
+
+// Engines returns every setting of the engines that the model's policy may order.
+func (m Model) Engines() (all []Engine) {
+	if m.Policy == "" || m.RestartAfter == 0 {
+		return nil
+	}
+	deepest := m.Depth
+	if m.Policy == Literal && m.Depth > 0 {
+		deepest = max(m.Depth, literalDepth)
+	}
+	for variant := range len(m.Variants) + 1 {
+		for depth := range deepest + 1 {
+			all = append(all, Engine{depth, variant})
+		}
+	}
+	return all
+}
+
 // Knobs returns what the model's gate should be set to.
 func (c *Controller) Knobs() fleet.Knobs { return c.settings.Knobs }
 

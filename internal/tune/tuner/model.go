@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	eventKind = "policy"
-	depthKey  = "num_speculative_tokens"
+	eventKind       = "policy"
+	speculationFlag = "--speculative-config"
+	depthKey        = "num_speculative_tokens"
 
 	withdrawEvery = 30 * time.Minute // if a model's own settings will not start
 )
@@ -36,21 +37,37 @@ type model struct {
 	withdrawnAt time.Time
 }
 
-// update takes the launcher's word, and reports whether that called for a new policy:
-// its settings have changed, or the launcher has dropped its overlay.
+// update takes the launcher's word, and reports whether that called for a new policy: its settings
+// have changed, the launcher has dropped its overlay, or no worker can start with that.
 func (m *model) update(now time.Time, s fleet.ModelState) (renewed bool) {
-	m.state = s
-	overlaid := s.Layers.Overlay != nil
-	if !overlaid {
-		m.speculative = s.Model.Speculative
+	m.state, m.speculative = s, s.Model.Speculative
+	overlay := s.Layers.Overlay
+	if overlay != nil && slices.Contains(overlay.Flags, speculationFlag) {
+		m.speculative = s.Layers.Under(s.Model).Speculative
 	}
 	spec := policy.Model{Adapting: s.Model.Adapting, Goal: s.Model.Limits.Goal, Depth: int(gjson.Get(m.speculative, depthKey).Int())}
-	if m.policy != nil && reflect.DeepEqual(spec, m.spec) && (overlaid || m.restarting || !m.policy.Altered()) {
+	down := !slices.ContainsFunc(s.Workers, func(w fleet.WorkerState) bool { return w.Phase == fleet.Ready }) &&
+		slices.ContainsFunc(s.Workers, func(w fleet.WorkerState) bool { return w.FailedStarts > 0 })
+	first := m.policy == nil
+	if !first && reflect.DeepEqual(spec, m.spec) && (overlay != nil && !down || m.restarting || !m.policy.Altered()) {
 		return false
 	}
 	m.policy, m.spec = policy.New(now, spec, m.gate.Tally()), spec
+	if first && overlay != nil {
+		m.resume(now, *overlay)
+	}
 	m.gate.SetKnobs(m.policy.Knobs())
 	return true
+}
+
+// resume takes up an earlier daemon's overlay, if this policy could have ordered it.
+func (m *model) resume(now time.Time, o fleet.Overlay) {
+	for _, e := range m.spec.Engines() {
+		if own := m.overlay(e); own.Source == o.Source && slices.Equal(own.Flags, o.Flags) {
+			m.policy.Resume(now, e)
+			return
+		}
+	}
 }
 
 func (m *model) read() policy.Reading {
@@ -142,6 +159,6 @@ func (m *model) overlay(e policy.Engine) (o fleet.Overlay) {
 		settings[depthKey] = fmt.Append(nil, e.Depth)
 		speculation, _ = json.Marshal(settings)
 	}
-	o.Flags = append(o.Flags, "--speculative-config", string(speculation))
+	o.Flags = append(o.Flags, speculationFlag, string(speculation))
 	return o
 }

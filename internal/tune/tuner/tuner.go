@@ -88,7 +88,11 @@ func (t *Tuner) follow(now time.Time, name string, state fleet.State) (*model, e
 		t.models[name] = m
 	}
 	if m.update(now, s) && m.spec.Policy != "" {
-		t.record(fleet.Event{Kind: eventKind, Model: name, Message: fmt.Sprintf("%s: the %s policy starts afresh", name, m.spec.Policy)})
+		how := "afresh"
+		if m.policy.Altered() {
+			how = "from the engine settings that it had"
+		}
+		t.record(fleet.Event{Kind: eventKind, Model: name, Message: fmt.Sprintf("%s: the %s policy starts %s", name, m.spec.Policy, how)})
 	}
 	return m, nil
 }

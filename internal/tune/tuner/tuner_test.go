@@ -22,6 +22,7 @@ type node struct {
 	orders []string
 	fails  bool
 	tuner  *Tuner
+	stop   func()
 }
 
 func (n *node) with(f func()) {
@@ -81,11 +82,20 @@ func tuned(t *testing.T, test func(*testing.T, *node)) {
 			},
 			Routes: fleet.Routes{Serving: []fleet.Route{{Slots: 100}, {Slots: 100}}}, Workers: []fleet.WorkerState{ready, ready},
 		}}
-		n.tuner = New(n, func(string) (Gate, bool) { return n, true }, func(e fleet.Event) { n.with(func() { n.events = append(n.events, e.Message) }) })
-		go n.tuner.Run(t.Context())
-		time.Sleep(time.Second / 2) // so that the traffic comes between the ticks
+		n.stop = func() {}
+		n.reload(t)
 		test(t, n)
 	})
+}
+
+// reload puts a new tuner in the place of the last.
+func (n *node) reload(t *testing.T) {
+	n.stop()
+	var ctx context.Context
+	ctx, n.stop = context.WithCancel(t.Context())
+	n.tuner = New(n, func(string) (Gate, bool) { return n, true }, func(e fleet.Event) { n.with(func() { n.events = append(n.events, e.Message) }) })
+	go n.tuner.Run(ctx)
+	time.Sleep(time.Second / 2) // so that the traffic comes between the ticks
 }
 
 // serve passes some minutes, and checks which restarts were ordered in them and what stands in the way of the next.
@@ -126,6 +136,32 @@ func TestRestartsAreHeldSpacedAndWithdrawnWithThePolicy(t *testing.T) {
 		n.with(func() { n.state.Model.Adapting = fleet.Adapting{} })
 		n.serve(t, 1, ailing, "[]", "")
 	})
+}
+
+func TestTheNextDaemonGoesOnFromTheEngineSettingsInForce(t *testing.T) {
+	tuned(t, func(t *testing.T, n *node) {
+		n.serve(t, 11, quiet.Plus(fleet.Tally{Drafted: 400}), "[--speculative-config off]", "")
+		n.reload(t)
+		n.serve(t, 23*60, quiet, "", "")
+		n.serve(t, 2*60, quiet, shallow, "")
+	})
+}
+
+func TestKeptSettingsAreWithdrawnIfThePolicyOrTheWorkersCannotHaveThem(t *testing.T) {
+	for _, change := range []func(*fleet.ModelState){
+		func(s *fleet.ModelState) { s.Model.Adapting.RestartAfter = 0 },
+		func(s *fleet.ModelState) { s.Model.Adapting.Variants = nil },
+		func(s *fleet.ModelState) { s.Workers = []fleet.WorkerState{{Phase: fleet.Failed, FailedStarts: 1}} },
+	} {
+		tuned(t, func(t *testing.T, n *node) {
+			n.with(func() { n.state.Layers.Overlay = &fleet.Overlay{Source: "org/m-FP8"} })
+			n.reload(t)
+			n.serve(t, 1, quiet, "", "")
+			n.with(func() { change(&n.state) })
+			n.reload(t)
+			n.serve(t, 1, quiet, "[]", "")
+		})
+	}
 }
 
 func TestSettingsThatCannotStartAreNotTriedAgain(t *testing.T) {
