@@ -4,12 +4,14 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
 	"launcherd/internal/api"
 	"launcherd/internal/fleet"
+	"launcherd/internal/nvmlprobe/nvmltest"
 	"launcherd/internal/tune/sweep"
 )
 
@@ -193,6 +195,50 @@ func TestASweepResumesAndOutlivesAValueThatCannotStart(t *testing.T) {
 	a := decode[sweep.Analysis](t, resumed.stdout)
 	contains(t, a.Choices[0].Points[0].Failure, "the engine does not start")
 	equal(t, "the choice", a.Flags, []string{"--max-num-seqs", "4"})
+}
+
+func TestACordonInMidRunIsNotHeldAgainstTheValue(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, sweptModel)
+	n.write("script", "\n")
+	n.fakeGPUs(nvmltest.Node{GPUs: 2})
+	n.start()
+	n.awaitReady()
+	cmd, said := n.heldSweep()
+	n.awaitSweepsRequest()
+	gpu := n.worker("m/0").Devices[0]
+	n.ctl("cordon", strconv.Itoa(gpu))
+	n.awaitWorker("m/0", func(w api.Worker) bool {
+		return w.Benched && w.State == fleet.Ready && w.Devices[0] != gpu && len(n.received(w.PID)) > 0
+	})
+	equal(t, "the slots on the other GPU", flagValue(n.engine("m/0").Args, "--max-num-seqs"), "7")
+
+	n.ctl("cordon", strconv.Itoa(1-gpu))
+	_ = cmd.Wait()
+	equal(t, "the runs that did not count in "+said.String(), strings.Count(said.String(), "this run does not count"), 2)
+	contains(t, said.String(), "cannot place")
+	lacks(t, said.String(), "failed")
+}
+
+func TestAChoiceThatCannotStartIsTakenBack(t *testing.T) {
+	t.Parallel()
+	n := sweptNode(t, "replicas = 2")
+	earlier := []string{"--max-num-seqs", "5"}
+	must(t, n.client().Tune(t.Context(), "m", &fleet.Tuned{Flags: earlier}))
+	n.slots()
+	args := n.brief("sweep", "--max-num-seqs=16", "--osl-mean=2")
+	n.ctl(args...)
+	n.slots()
+	other := n.worker("m/1").Attempt
+
+	n.write("script", "fail:tp-heads\n\n")
+	applied := n.run(append(args, "--apply")...)
+	equal(t, "the status", applied.code, 1)
+	contains(t, applied.stderr, "attention heads", "the choice has not been kept")
+	lacks(t, applied.stdout, "now has")
+	equal(t, "the slots", n.slots(), []string{"5", "5"})
+	equal(t, "the tuned flags", n.model("m").Tuned.Flags, earlier)
+	equal(t, "the other worker's attempt", n.worker("m/1").Attempt, other)
 }
 
 func TestTwoProfilesAreComparedOnTheTrafficServed(t *testing.T) {

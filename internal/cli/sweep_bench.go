@@ -22,6 +22,7 @@ type bench struct {
 	config  sweep.Config
 	offline bool
 	taken   bool
+	devices []int // of the present engine
 
 	progress *progress
 	doing    string // the present run
@@ -33,19 +34,34 @@ func (b *bench) Start(ctx context.Context, flags []string) error {
 			return err
 		}
 	}
+	b.devices = nil
 	b.http.CloseIdleConnections()
 	if err := b.hold.Start(ctx, flags); err != nil {
 		return err
 	}
 	b.taken = true
 	first := api.Target{Model: b.config.Model, Replica: new(0)}
-	_, err := await(ctx, b.client, first, benchReady, func(text string) { b.progress.Set(b.doing + ": " + text) })
+	status, err := await(ctx, b.client, first, benchReady, func(text string) { b.progress.Set(b.doing + ": " + text) })
 	if err != nil {
 		return err
+	}
+	for _, w := range workersOf(status, first) {
+		b.devices = append(b.devices, w.Devices...)
 	}
 	b.progress.Set(b.doing)
 	b.Engine, err = sweep.Connect(ctx, b.http, b.config.Model, b.config.Workload.Seed)
 	return err
+}
+
+func (b *bench) Evicted(ctx context.Context) bool {
+	hardware, _ := b.client.Devices(ctx) // the loss of the daemon ends the sweep anyway
+	for _, index := range b.devices {
+		if d, _ := hardware.Device(index); d.Hold.Kind != "" {
+			b.progress.Println(fmt.Sprintf("%s %d is %s, so this run does not count and is made again", hardware.Kind.Noun(), index, d.Hold.Reason))
+			return true
+		}
+	}
+	return false
 }
 
 // mayTake keeps a sweep from turning away the users of a model that has no other worker.

@@ -18,6 +18,9 @@ type Bench interface {
 	// Send returns when the whole reply has come. Requests with different salts share no cached prefix.
 	Send(ctx context.Context, r workload.Request, salt string) (Reply, error)
 	Sample(ctx context.Context) (fleet.Sample, bool)
+
+	// Evicted reports whether the engine that was last started has had to give up its devices.
+	Evicted(ctx context.Context) bool
 }
 
 // A Reply is all that is kept of an answer.
@@ -57,6 +60,9 @@ func (s *Sweep) Run(ctx context.Context) (Analysis, error) {
 		switch {
 		case ctx.Err() != nil:
 			return a, context.Cause(ctx)
+		case err != nil && s.Bench.Evicted(ctx): // which says nothing of its flags
+			previous = Step{}
+			continue
 		case errors.As(err, new(SettingError)):
 			run.Failure = err.Error()
 		case err != nil:

@@ -74,6 +74,8 @@ func (b *simBench) Sample(context.Context) (fleet.Sample, bool) {
 	return fleet.Sample{Running: s.Running, Waiting: s.Waiting, PrefixQueries: float64(s.PrefixQueries), PrefixHits: float64(s.PrefixHits)}, true
 }
 
+func (*simBench) Evicted(context.Context) bool { return false }
+
 func simSweep(c Config, input float64) (*Sweep, *simBench) {
 	b := new(simBench)
 	c.Workload = workload.Spec{Input: workload.Length{Mean: input}, Output: workload.Length{Mean: 128}, Seed: 42}
