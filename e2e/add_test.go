@@ -110,9 +110,16 @@ func TestAFirstAddMakesTheUsersConfiguration(t *testing.T) {
 	}
 	t.Parallel()
 	n := newNode(t, "")
-	cmd := exec.Command(program("launcherctl"), "add", "m", "--", "vllm", "serve", "org/m")
-	cmd.Env = n.env
-	contains(t, execute(t, cmd).all(), ".config/launcherd/conf.d/m.toml", "launcherd  ", "runtime install")
+	add := func(args ...string) string {
+		cmd := exec.Command(program("launcherctl"), append([]string{"add", "m"}, args...)...)
+		cmd.Env = n.env
+		return execute(t, cmd).all()
+	}
+	contains(t, add("--dry-run", "--", "vllm serve org/m")+add("--", "vllm serve org/m -tp 0"), "[models.m]", "would not be valid")
+	if _, err := os.Stat(n.path(".config")); err == nil {
+		t.Error("a configuration is made for a model that is not added")
+	}
+	contains(t, add("--", "vllm serve org/m"), ".config/launcherd/conf.d/m.toml", "launcherd  ", "runtime install")
 	contains(t, n.ctl("check", "--config", n.path(".config/launcherd/launcherd.toml")), "1 model")
 }
 

@@ -11,7 +11,7 @@ import (
 // Pull fetches what a launcher with these options would fetch for m, to where its
 // workers will look. It needs no launcher, and does not look at the devices.
 func Pull(ctx context.Context, o Options, m fleet.Model, show func(fleet.Step)) ([]fleet.Fetched, error) {
-	w, err := sampleWorker(site.NewHost(o.StateDir, o.Environ, o.Loopback), m, fleet.Inventory{})
+	w, err := sampleWorker(site.NewHost(o.StateDir, o.Environ, o.Loopback), m.Parts()[0], fleet.Inventory{})
 	if err != nil {
 		return nil, err
 	}

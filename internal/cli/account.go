@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"os/user"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -13,6 +15,7 @@ import (
 	"github.com/joho/godotenv"
 	"github.com/spf13/cobra"
 
+	"launcherd/internal/config"
 	"launcherd/internal/paths"
 )
 
@@ -52,17 +55,33 @@ func (a *app) asService(cmd *cobra.Command) *cobra.Command {
 
 func takeEnvironment(account *user.User) error {
 	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "XDG_") || strings.HasPrefix(name, "HF_") {
+		if name, _, _ := strings.Cut(entry, "="); callersOwn.MatchString(name) {
 			os.Unsetenv(name)
 		}
 	}
 	os.Setenv("HOME", account.HomeDir)
 	os.Setenv("PATH", servicePath)
-	// The file is optional, and may be for root's eyes only.
-	if err := godotenv.Overload(paths.SystemEnv); err != nil && !errors.As(err, new(*fs.PathError)) {
-		return fmt.Errorf("%s has a line that is not NAME=value", paths.SystemEnv) // the parser would quote secrets
+	for _, entry := range unitSetting("Environment") {
+		name, text, _ := strings.Cut(entry, "=")
+		os.Setenv(name, text)
+	}
+	for _, file := range append([]string{paths.SystemEnv}, unitSetting("EnvironmentFiles")...) {
+		// It is optional, and may be for root's eyes only.
+		if err := godotenv.Overload(file); err != nil && !errors.As(err, new(*fs.PathError)) {
+			return fmt.Errorf("%s has a line that is not NAME=value", file) // the parser would quote secrets
+		}
 	}
 	return nil
+}
+
+// callersOwn matches the variables that would lead away from the service's caches and token.
+var callersOwn = regexp.MustCompile(`^(XDG|HF|HUGGING_?FACE|TRANSFORMERS|VLLM)_`)
+
+// unitSetting returns the words of a setting of the service's, drop-ins included. Where systemd does not run there are none.
+func unitSetting(name string) []string {
+	text, _ := exec.Command("systemctl", "show", "--value", "--property", name, "launcherd").Output()
+	words, _ := config.SplitArgs(strings.NewReplacer(" (ignore_errors=yes)", "", " (ignore_errors=no)", "").Replace(string(text)))
+	return words
 }
 
 func takeRights(account *user.User) error {
@@ -76,6 +95,11 @@ func takeGroups(account *user.User) error {
 	names, err := account.GroupIds()
 	if err != nil {
 		return err
+	}
+	for _, name := range unitSetting("SupplementaryGroups") { // such as Docker's
+		if group, err := user.LookupGroup(name); err == nil {
+			names = append(names, group.Gid)
+		}
 	}
 	groups := make([]int, len(names))
 	for i, name := range names {

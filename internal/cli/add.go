@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/user"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -28,7 +29,7 @@ type added struct {
 }
 
 func (a *app) addCommand() *cobra.Command {
-	q := importer.Request{Files: os.DirFS("/"), Getenv: os.Getenv}
+	q := importer.Request{Files: os.DirFS("/"), Getenv: os.Getenv, HomeOf: homeOf}
 	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "add NAME [FILE | -- COMMAND...]",
@@ -72,6 +73,13 @@ It needs no daemon, and writes nothing unless the whole configuration is then va
 	return cmd
 }
 
+func homeOf(name string) string {
+	if account, err := user.Lookup(name); err == nil {
+		return account.HomeDir
+	}
+	return ""
+}
+
 func (a *app) importModel(ctx context.Context, q importer.Request, args []string, afterDash bool) (model importer.Model, err error) {
 	switch {
 	case len(args) > 1:
@@ -105,16 +113,13 @@ func (a *app) importModel(ctx context.Context, q importer.Request, args []string
 
 func (a *app) add(ctx context.Context, model importer.Model, dryRun bool) (err error) {
 	main := confd.Main(paths.UserConfig())
-	switch {
-	case a.configFile() != "":
+	if a.configFile() != "" {
 		main, err = a.mainFile()
-	case dryRun:
-		_, err = a.mainFile()
-	default:
+	} else if _, err = main.TryModel(model); err == nil && !dryRun {
 		err = main.Start()
 	}
 	if err != nil {
-		return err
+		return unchanged(err)
 	}
 	reader := 0
 	if account := a.serviceAccount(); account != nil { // whose runtimes count, and not the caller's

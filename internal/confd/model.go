@@ -50,6 +50,9 @@ func (m Main) TryModel(model importer.Model) (Addition, error) {
 	}
 	a := Addition{File: m.modelFile(name), Text: modelHeader + model.TOML(name+".env"), Warnings: config.Problems{}}
 	edit := config.Edit{Write: map[string]string{a.File: a.Text}}
+	if vacant(string(m)) == nil { // Start may yet make it
+		edit.Write[string(m)] = ""
+	}
 	if model.Secrets() != nil {
 		a.EnvFile = m.envFile(name)
 		edit.Write[a.EnvFile] = modelHeader + model.EnvFile()

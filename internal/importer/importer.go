@@ -39,6 +39,7 @@ type Request struct {
 	Files     fs.FS // from the root
 	Dir, Home string
 	Getenv    func(name string) string // for a variable that is passed on by its name
+	HomeOf    func(user string) string // empty for one who is unknown
 }
 
 // A Model is the settings of a [models.NAME] table.
@@ -92,6 +93,7 @@ func (q Request) Words(words []string) (Model, error) {
 var lostBreak = regexp.MustCompile(`^\s+--?\w`)
 
 var (
+	fence     = regexp.MustCompile("(?m)^[ \t]*```\\w*[ \t]*$")
 	unitText  = regexp.MustCompile(`(?m)^\s*(\[(Unit|Service)\]|ExecStart\s*=)`)
 	yamlText  = regexp.MustCompile(`\A(\s*(#.*|---)\n)*\s*(\{\s*)?"?[\w.-]+"?\s*:(\s|$)`)
 	otherYAML = regexp.MustCompile(`(?m)^(services|apiVersion):`)
@@ -110,6 +112,7 @@ func (q Request) Text(in io.Reader, file string) (Model, error) {
 		return Model{}, fmt.Errorf("cannot read %s: %w", what, err)
 	}
 	r.check(text, what)
+	text = fence.ReplaceAllString(strings.ReplaceAll(text, "\u00a0", " "), "") // as a page leaves it
 	switch ext := strings.ToLower(path.Ext(file)); {
 	case r.err != nil:
 	case otherYAML.MatchString(text):
@@ -144,7 +147,7 @@ func (r *reader) fail(format string, args ...any) {
 }
 
 func (r *reader) note(what, format string, args ...any) {
-	if n := (Note{shown(what), shown(fmt.Sprintf(format, args...))}); len(r.notes) < maxSteps && !slices.Contains(r.notes, n) {
+	if n := (Note{what, fmt.Sprintf(format, args...)}); len(r.notes) < maxSteps && !slices.Contains(r.notes, n) {
 		r.notes = append(r.notes, n)
 	}
 }
@@ -197,7 +200,7 @@ func (r *reader) read(file string) (string, error) {
 func (r *reader) need(file, what string) string {
 	text, err := r.read(file)
 	if err != nil {
-		r.fail("cannot read %s, %s: %w", what, shown(file), err)
+		r.fail("cannot read %s, %s: %w", what, file, err)
 	}
 	r.check(text, file)
 	return text

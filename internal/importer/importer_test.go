@@ -19,7 +19,8 @@ func machine(files ...string) Request {
 		disk[files[i][1:]] = &fstest.MapFile{Data: []byte(files[i+1])}
 	}
 	env := map[string]string{"HF_TOKEN": secret, "MODEL": "org/not-for-the-text"}
-	return Request{Name: "m", Files: disk, Dir: "/work", Home: "/home/u", Getenv: func(name string) string { return env[name] }}
+	return Request{Name: "m", Files: disk, Dir: "/work", Home: "/home/u",
+		Getenv: func(name string) string { return env[name] }, HomeOf: func(user string) string { return "/home/" + user }}
 }
 
 // brief puts a model on one line, with "|" between the words of its flags.
@@ -137,6 +138,7 @@ func TestSecretsGoOnlyToTheEnvFile(t *testing.T) {
 	imports(t, machine(), "", "HF_TOKEN=<your token> X=$OTHER vllm serve org/m", "org/m", "HF_TOKEN left out", "X left out, as it needs $OTHER")
 	imports(t, machine(), "", "HTTPS_PROXY=http://u:"+secret+"@proxy vllm serve org/m", "org/m secret:HTTPS_PROXY=http://u:"+secret+"@proxy")
 	refuses(t, machine(), "S3_KEY="+secret+"; vllm serve org/m --extra=key:$S3_KEY", "--extra holds a secret")
+	refuses(t, machine(), `vllm serve org/m --loader '{"s3_secret_access_key": "`+secret+`"}'`, "--loader holds a secret")
 	refuses(t, machine(), "vllm serve org/m --otlp https://u:"+secret+"@host", "--otlp holds a secret")
 }
 
@@ -161,6 +163,8 @@ func TestYAMLIsCopiedUnlessItCanStayAsItIs(t *testing.T) {
 	imports(t, q, "", text, fmt.Sprintf(want, 2), "--port 9")
 	imports(t, q, "", "vllm serve -tp 4 --config c.yaml", fmt.Sprintf(want, 4), "its settings are copied")
 	imports(t, q, "", "vllm serve org/m --config plain.yaml", "org/m --config|/work/plain.yaml")
+	imports(t, q, "", "```yaml\nmodel:\u00a0org/m\nrevision: 2024-01-05\ncode-revision: 1234e56\nserved-model-name:\n```", "org/m --code-revision|1234e56 --revision|2024-01-05")
+	refuses(t, q, "model: a/b\nx:\n\ty: 1", "not tabs")
 	imports(t, q, "/etc/v.yml", "model: ./weights", "/etc/weights")
 }
 

@@ -6,8 +6,8 @@ import (
 )
 
 var (
-	// A fence of Markdown's, or the prompt of a shell, a quotation or a notebook.
-	dressing = regexp.MustCompile("^\\s*(```.*|(\\(\\S+\\) )?(\\S+@\\S+ ?)[$#] |([$>](\\s|$))+|!\\b)")
+	// That of a shell, a quotation or a notebook.
+	prompt = regexp.MustCompile(`^\s*((\(\S+\) )?\S+@\S+ ?[$#] |([$>](\s|$))+|!\b)`)
 
 	placeholderText = regexp.MustCompile(`^<([A-Za-z][\w ./-]*)>`)
 )
@@ -22,7 +22,7 @@ func tidy(text string) string {
 	for written := range strings.SplitSeq(text, "\n") {
 		quoted := l.quote != 0
 		if !quoted {
-			written = dressing.ReplaceAllString(written, "")
+			written = prompt.ReplaceAllString(written, "")
 		}
 		l = scanLine(written, l.quote)
 		code := strings.TrimSpace(l.code)
@@ -52,7 +52,6 @@ type line struct {
 }
 
 func scanLine(text string, quote byte) line {
-	text = strings.ReplaceAll(text, "\u00a0", " ") // pages indent with these
 	var code strings.Builder
 	continues := false
 	for i := 0; i < len(text); i++ {

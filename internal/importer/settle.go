@@ -29,7 +29,7 @@ func (r *reader) settle() (Model, error) {
 			"or a file that holds one of those, a unit or vLLM's YAML")
 	}
 	if r.err != nil {
-		return Model{}, r.err
+		return Model{}, errors.New(new(draft).showable(r.err.Error()))
 	}
 	d := &draft{reader: r, launch: r.found, m: Model{Name: r.Name, Runtime: r.Runtime, Counts: map[string]int{}, Env: fleet.Env{}}}
 	d.settleFlags()
@@ -42,10 +42,10 @@ func (r *reader) settle() (Model, error) {
 	}
 	d.keepSecrets()
 	if r.err != nil {
-		return Model{}, errors.New(d.hide(shown(r.err.Error())))
+		return Model{}, errors.New(d.showable(r.err.Error()))
 	}
 	for _, n := range r.notes {
-		d.m.Notes = append(d.m.Notes, Note{d.hide(n.What), d.hide(n.Outcome)})
+		d.m.Notes = append(d.m.Notes, Note{d.showable(n.What), d.showable(n.Outcome)})
 	}
 	return d.m, nil
 }
@@ -120,13 +120,14 @@ func (d *draft) settleImage() {
 
 const minSecret = 6 // a shorter text may be anywhere by chance
 
-var hubToken = regexp.MustCompile(`\bhf_[A-Za-z0-9]{30,}`)
+var (
+	hubToken     = regexp.MustCompile(`\bhf_[A-Za-z0-9]{30,}`)
+	secretMember = regexp.MustCompile(`(?i)(secret|password|(api|access)_?key)\w*"\s*:\s*"[^"]`)
+)
 
-// holdsSecret also knows a hub's token, and a URL with a password, by their looks.
+// holdsSecret also knows a hub's token, a URL with a password and a credential in JSON by their looks.
 func (d *draft) holdsSecret(text string) bool {
-	probe := fleet.Env{}
-	probe.Set("", text)
-	return probe[""].Secret || d.hide(text) != text
+	return isSecret("", text) || secretMember.MatchString(text) || d.hide(text) != text
 }
 
 func (d *draft) hide(text string) string {
@@ -137,6 +138,13 @@ func (d *draft) hide(text string) string {
 	}
 	return hubToken.ReplaceAllString(text, fleet.Hidden)
 }
+
+// showable makes a text fit for a terminal.
+func (d *draft) showable(text string) string {
+	return control.ReplaceAllString(d.hide(shown(text)), "?")
+}
+
+var control = regexp.MustCompile(`[^\P{Cc}\n]`)
 
 // keepSecrets refuses what would put a secret in the configuration, and from there on a command line.
 func (d *draft) keepSecrets() {

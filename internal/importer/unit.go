@@ -27,6 +27,7 @@ type service struct {
 	settings map[string][]string
 	order    []string
 	file     string
+	home     string // of the manager that runs it, which need not be that of its User
 }
 
 func (v service) last(name string) string {
@@ -52,7 +53,12 @@ func (r *reader) service(text, file string) service {
 	} else if err != nil { // which may quote a secret
 		r.fail("the unit has a line that is neither [Section] nor Name=value: the line above it may lack its backslash")
 	}
-	v := service{settings: map[string][]string{}, file: file}
+	v := service{settings: map[string][]string{}, file: file, home: r.Home}
+	if home, _, ok := strings.Cut(file, "/.config/systemd/user/"); ok {
+		v.home = home
+	} else if strings.Contains(file, "/systemd/system/") {
+		v.home = "/root"
+	}
 	for _, o := range options {
 		if o.Section != "Service" {
 			continue
@@ -85,7 +91,10 @@ func sectionStart(text string) int {
 // unit follows a service's ExecStart.
 func (r *reader) unit(s *scope, text, file string) {
 	v := r.service(text, file)
-	specify := func(text string) string { return r.specify(s, v, text) }
+	if s.home = v.home; v.last("User") != "" {
+		s.home = cmp.Or(r.HomeOf(v.last("User")), hole("HOME"))
+	}
+	specify := func(text string) string { return r.specify(v, text) }
 	if s.dir = "/"; v.last("WorkingDirectory") != "" {
 		s.dir = s.absolute(specify(strings.TrimPrefix(v.last("WorkingDirectory"), "-")))
 	}
@@ -113,16 +122,16 @@ func (r *reader) unit(s *scope, text, file string) {
 	for _, command := range v.settings["ExecStart"] {
 		r.command(s.child(), r.execWords(s, v, command))
 	}
-	r.noteSettings(v)
+	r.noteSettings(v, s.home)
 }
 
-func (r *reader) noteSettings(v service) {
+func (r *reader) noteSettings(v service, home string) {
 	var supervised, rest []string
 	for _, name := range v.order {
 		switch {
 		case slices.Contains([]string{"ExecStart", "Environment", "EnvironmentFile", "WorkingDirectory"}, name):
 		case name == "User":
-			r.note("User="+v.last(name), "left out: workers run as launcherd's user. To use the weights in this one's cache, name it as HF_HOME in `env`")
+			r.note("User="+v.last(name), "left out: workers run as launcherd's user. To use weights in %s/.cache/huggingface, name that as HF_HOME in `env`", home)
 		case supervision.MatchString(name):
 			supervised = append(supervised, name)
 		default:
@@ -145,10 +154,10 @@ func (r *reader) noteSettings(v service) {
 var specifier = regexp.MustCompile(`%[%A-Za-z]`)
 
 // specify replaces the specifiers that do not depend on the running system.
-func (r *reader) specify(s *scope, v service, text string) string {
+func (r *reader) specify(v service, text string) string {
 	name := strings.TrimSuffix(path.Base(v.file), ".service")
 	prefix, instance, _ := strings.Cut(name, "@")
-	known := map[string]string{"%%": "%", "%h": s.home, "%n": name + ".service", "%N": name, "%p": prefix, "%i": instance, "%I": unit.UnitNameUnescape(instance)}
+	known := map[string]string{"%%": "%", "%h": v.home, "%n": name + ".service", "%N": name, "%p": prefix, "%i": instance, "%I": unit.UnitNameUnescape(instance)}
 	return specifier.ReplaceAllStringFunc(text, func(found string) string {
 		return r.spend(cmp.Or(known[found], placeholder("specifier "+found[1:])))
 	})

@@ -40,6 +40,9 @@ func TestAUnitIsReadAsSystemdReadsIt(t *testing.T) {
 func TestAUnitIsFollowedThroughDropInsShellsScriptsAndContainers(t *testing.T) {
 	q := machine("/u/v.service.d/o.conf", "[Service]\nExecStart=\nExecStart=vllm serve org/m", "/v/bin/vllm", "")
 	imports(t, q, "/u/v.service", "[Service]\nExecStart=vllm serve org/old", "org/m")
+	const homes = "[Service]\nWorkingDirectory=~\nExecStart=vllm serve ./m --x %h ${HOME}\n"
+	imports(t, q, "/etc/systemd/system/v.service", homes+"User=ann", "/home/ann/m --x|/root|/home/ann", "/home/ann/.cache/huggingface")
+	imports(t, q, "/home/bob/.config/systemd/user/v.service", homes, "/home/bob/m --x|/home/bob|/home/bob")
 	imports(t, q, "/u/v@m.service", "[Service]\nExecStart=vllm serve org/%i", "org/m")
 	imports(t, q, "", "Environment=M=org/m\nExecStart=/bin/bash -c 'source /v/bin/activate && exec vllm serve $M'", "org/m runtime=[/v/bin/vllm]")
 	imports(t, q, "", "[Service]\nEnvironment=HF_TOKEN="+secret+"\nExecStart=/usr/bin/docker run --name %n -e HF_TOKEN i org/m",

@@ -75,7 +75,7 @@ func (r *reader) execWords(s *scope, v service, text string) (words []string) {
 	command := strings.TrimLeft(text, "-@:+!")
 	prefixes := text[:len(text)-len(command)]
 	for i, word := range r.unitWords(command, "ExecStart") {
-		word = r.specify(s, v, word)
+		word = r.specify(v, word)
 		switch whole := wholeVariable.FindStringSubmatch(word); {
 		case i == 1 && strings.Contains(prefixes, "@"): // the name that the program sees as its own
 		case strings.Contains(prefixes, ":"):

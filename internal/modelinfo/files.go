@@ -10,28 +10,19 @@ import (
 	"launcherd/internal/fleet"
 )
 
-// Files says where one worker finds its checkpoints.
-type Files struct{ s settings }
+// Files says where one worker finds its checkpoints. It reads the worker's environment as the hub's library does.
+type Files struct {
+	env fleet.Env
+	dir string // where the worker's relative paths start
+}
 
 // NewFiles is for a worker with the given environment and working folder.
-func NewFiles(env fleet.Env, dir string) Files { return Files{settings{env, dir}} }
-
-// Path resolves a path as the hub's library does.
-func (f Files) Path(path string) string { return f.s.path(path) }
-
-// Home returns the folder of the hub's library, which holds the token and, unless that is set apart, the cache.
-func (f Files) Home() string { return f.s.path(f.s.home()) }
-
-// Cache returns the folder of the hub's cache.
-func (f Files) Cache() string { return f.s.cache() }
-
-// Offline reports whether the worker is told to keep away from the hub.
-func (f Files) Offline() bool { return f.s.offline() }
+func NewFiles(env fleet.Env, dir string) Files { return Files{env, dir} }
 
 // Local returns the path of a source that exists here, or that can only be meant as a path.
 func (f Files) Local(source string) (path string, ok bool) {
 	if path = source; !filepath.IsAbs(path) {
-		path = filepath.Join(f.s.dir, path)
+		path = filepath.Join(f.dir, path)
 	}
 	_, err := os.Lstat(path)
 	return path, source != "" && (err == nil || pathName.MatchString(source))
@@ -40,7 +31,7 @@ func (f Files) Local(source string) (path string, ok bool) {
 // OnHub reports whether a source is a repository that the engine takes from the Hugging Face hub.
 func (f Files) OnHub(source string) bool {
 	_, local := f.Local(source)
-	elsewhere := f.s.isTrue("VLLM_USE_MODELSCOPE") || f.s.env.Get("VLLM_MODEL_REDIRECT_PATH") != ""
+	elsewhere := isTrue(f.env.Get("VLLM_USE_MODELSCOPE")) || f.env.Get("VLLM_MODEL_REDIRECT_PATH") != ""
 	return repoName.MatchString(source) && !local && !elsewhere
 }
 

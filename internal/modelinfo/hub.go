@@ -18,17 +18,17 @@ const hubTimeout = 5 * time.Second
 
 // onHub fetches config.json and the list of files. Its errors complete a sentence,
 // and hold neither the token nor the endpoint, which may carry a password.
-func onHub(ctx context.Context, m fleet.Model, s settings) (checkpoint, error) {
-	for _, name := range []string{"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "VLLM_USE_MODELSCOPE"} {
-		if s.isTrue(name) {
-			return checkpoint{}, fmt.Errorf("%s rules out asking the hub", name)
-		}
+func onHub(ctx context.Context, m fleet.Model, f Files) (checkpoint, error) {
+	if f.Offline() {
+		return checkpoint{}, errors.New("HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE rules out asking the hub")
+	} else if isTrue(f.env.Get("VLLM_USE_MODELSCOPE")) {
+		return checkpoint{}, errors.New("VLLM_USE_MODELSCOPE rules out asking the hub")
 	}
 	ctx, cancel := context.WithTimeout(ctx, hubTimeout)
 	defer cancel()
-	endpoint, rev := s.endpoint(), url.PathEscape(revision(m))
+	endpoint, rev := f.endpoint(), url.PathEscape(revision(m))
 
-	text, err := s.get(ctx, endpoint+"/"+m.Source+"/resolve/"+rev+"/config.json")
+	text, err := f.get(ctx, endpoint+"/"+m.Source+"/resolve/"+rev+"/config.json")
 	if err != nil {
 		return checkpoint{}, err
 	}
@@ -38,7 +38,7 @@ func onHub(ctx context.Context, m fleet.Model, s settings) (checkpoint, error) {
 	}
 
 	// Some mirrors serve files and no listings, which leaves only the size unknown.
-	listing, _ := s.get(ctx, endpoint+"/api/models/"+m.Source+"/tree/"+rev)
+	listing, _ := f.get(ctx, endpoint+"/api/models/"+m.Source+"/tree/"+rev)
 	return checkpoint{config, weightsAmong(parseListing(listing))}, nil
 }
 
@@ -47,7 +47,7 @@ func onHub(ctx context.Context, m fleet.Model, s settings) (checkpoint, error) {
 func (f Files) HubServes(ctx context.Context, source, revision string) bool {
 	ctx, cancel := context.WithTimeout(ctx, hubTimeout)
 	defer cancel()
-	_, err := f.s.get(ctx, f.s.endpoint()+"/api/models/"+source+"/revision/"+url.PathEscape(cmp.Or(revision, "main")))
+	_, err := f.get(ctx, f.endpoint()+"/api/models/"+source+"/revision/"+url.PathEscape(cmp.Or(revision, "main")))
 	// The worker may trust certificates that we do not.
 	return err == nil || errors.As(err, new(*tls.CertificateVerificationError))
 }
@@ -68,15 +68,15 @@ func parseListing(text []byte) map[string]int64 {
 	return sizes
 }
 
-func (s settings) get(ctx context.Context, address string) ([]byte, error) {
+func (f Files) get(ctx context.Context, address string) ([]byte, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, errors.New("HF_ENDPOINT is not a URL")
 	}
-	if token := s.token(); token != "" {
+	if token := f.token(); token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	client := http.Client{Transport: &http.Transport{Proxy: s.proxy, DisableKeepAlives: true}}
+	client := http.Client{Transport: &http.Transport{Proxy: f.proxy, DisableKeepAlives: true}}
 	resp, err := client.Do(req)
 	if err != nil {
 		cause := errors.Unwrap(err) // less the URL

@@ -29,14 +29,14 @@ var repoName = regexp.MustCompile(`^\w[\w.-]*(/\w[\w.-]*)?$`)
 // An error says why the files cannot be read yet. That need not stop a start: the
 // engine may well be able to get them.
 func Read(ctx context.Context, m fleet.Model, env fleet.Env) (fleet.Shape, error) {
-	found, err := find(ctx, m, settings{env: env, dir: m.Dir})
+	found, err := find(ctx, m, NewFiles(env, m.Dir))
 	if err != nil {
 		return fleet.Shape{}, fmt.Errorf("cannot read the files of %q: %w", m.Name, err)
 	}
 	return found.shape(m.Flags), nil
 }
 
-func find(ctx context.Context, m fleet.Model, s settings) (checkpoint, error) {
+func find(ctx context.Context, m fleet.Model, f Files) (checkpoint, error) {
 	if filepath.IsAbs(m.Source) {
 		config, err := readConfig(m.Source)
 		return checkpoint{config, weightsIn(m.Source)}, err
@@ -45,29 +45,29 @@ func find(ctx context.Context, m fleet.Model, s settings) (checkpoint, error) {
 		return checkpoint{}, errors.New("its source is neither a folder nor a hub repository")
 	}
 
-	cached, err := inCache(m, s)
+	cached, err := inCache(m, f)
 	if err != nil || cached.config != nil && cached.weights > 0 {
 		return cached, err
 	}
-	asked, err := onHub(ctx, m, s)
+	asked, err := onHub(ctx, m, f)
 	if err != nil && cached.config != nil {
 		return cached, nil // most of a shape is better than none
 	}
 	if err != nil {
-		return checkpoint{}, fmt.Errorf("%s is not in the cache at %s, and %w", m.Source, s.cache(), err)
+		return checkpoint{}, fmt.Errorf("%s is not in the cache at %s, and %w", m.Source, f.Cache(), err)
 	}
 	return asked, nil
 }
 
 // inCache looks in --download-dir as well as in the cache, since vLLM puts the
 // weights in the first and config.json in the second.
-func inCache(m fleet.Model, s settings) (checkpoint, error) {
+func inCache(m fleet.Model, f Files) (checkpoint, error) {
 	var found checkpoint
-	for _, root := range []string{s.path(m.Flags.DownloadDir), s.cache()} {
+	for _, root := range []string{f.Path(m.Flags.DownloadDir), f.Cache()} {
 		if root == "" {
 			continue
 		}
-		dir := snapshot(root, m)
+		dir := Snapshot(root, m.Source, resolve(Repository(root, m.Source), revision(m)))
 		if found.weights == 0 {
 			found.weights = weightsIn(dir)
 		}

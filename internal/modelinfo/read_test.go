@@ -228,3 +228,11 @@ func TestEndlessReplyIsCutOff(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestVariablesAreReadAsTheHubsLibraryReadsThem(t *testing.T) {
+	files := NewFiles(environment(t, nil, "DATA=/data", "HF_HOME=${DATA}/$unset", "HF_HUB_OFFLINE=0", "TRANSFORMERS_OFFLINE=1",
+		"HF_TOKEN=t", "HF_HUB_DISABLE_IMPLICIT_TOKEN=1"), "/")
+	if files.Cache() != "/data/$unset/hub" || files.Offline() || files.token() != "" {
+		t.Errorf("the cache is %s, offline is %v and the token is %q", files.Cache(), files.Offline(), files.token())
+	}
+}

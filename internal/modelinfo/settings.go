@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
-	"os"
 	"os/user"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,34 +15,36 @@ import (
 	"launcherd/internal/fleet"
 )
 
-// settings reads a worker's environment the way the hub's Python client does.
-type settings struct {
-	env fleet.Env
-	dir string // where the worker's relative paths start
+func isTrue(text string) bool {
+	return slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(text))
 }
 
-func (s settings) isTrue(name string) bool {
-	return slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(s.env.Get(name)))
+// Offline reports whether the worker is told to keep away from the hub. The older variable counts only without the newer.
+func (f Files) Offline() bool {
+	return isTrue(cmp.Or(f.env.Get("HF_HUB_OFFLINE"), f.env.Get("TRANSFORMERS_OFFLINE")))
 }
 
-func (s settings) offline() bool {
-	return s.isTrue("HF_HUB_OFFLINE") || s.isTrue("TRANSFORMERS_OFFLINE")
-}
+var pathVariable = regexp.MustCompile(`\$(\w+|\{[^}]*\})`)
 
-// path resolves variables, a leading tilde and a relative start. An empty path stays empty.
-func (s settings) path(path string) string {
-	path = os.Expand(path, s.env.Get)
+// Path resolves the variables that are set, a leading tilde and a relative start. An empty path stays empty.
+func (f Files) Path(path string) string {
+	path = pathVariable.ReplaceAllStringFunc(path, func(written string) string {
+		if value, set := f.env[strings.Trim(written, "${}")]; set {
+			return value.Text
+		}
+		return written
+	})
 	if path == "~" || strings.HasPrefix(path, "~/") {
-		path = s.userHome() + path[1:]
+		path = f.userHome() + path[1:]
 	}
 	if path == "" || filepath.IsAbs(path) {
 		return path
 	}
-	return filepath.Join(s.dir, path)
+	return filepath.Join(f.dir, path)
 }
 
-func (s settings) userHome() string {
-	if home := s.env.Get("HOME"); home != "" {
+func (f Files) userHome() string {
+	if home := f.env.Get("HOME"); home != "" {
 		return home
 	}
 	if account, err := user.Current(); err == nil {
@@ -51,40 +53,39 @@ func (s settings) userHome() string {
 	return "/"
 }
 
-func (s settings) home() string {
-	return cmp.Or(s.env.Get("HF_HOME"), filepath.Join(cmp.Or(s.env.Get("XDG_CACHE_HOME"), "~/.cache"), "huggingface"))
+// Home returns the folder of the hub's library, which holds the token and, unless that is set apart, the cache.
+func (f Files) Home() string {
+	return f.Path(cmp.Or(f.env.Get("HF_HOME"), filepath.Join(cmp.Or(f.env.Get("XDG_CACHE_HOME"), "~/.cache"), "huggingface")))
 }
 
-func (s settings) cache() string {
-	return s.path(cmp.Or(s.env.Get("HF_HUB_CACHE"), s.env.Get("HUGGINGFACE_HUB_CACHE"), filepath.Join(s.home(), "hub")))
+// Cache returns the folder of the hub's cache.
+func (f Files) Cache() string {
+	return cmp.Or(f.Path(cmp.Or(f.env.Get("HF_HUB_CACHE"), f.env.Get("HUGGINGFACE_HUB_CACHE"))), filepath.Join(f.Home(), "hub"))
 }
 
-func (s settings) endpoint() string {
-	return strings.TrimRight(cmp.Or(s.env.Get("HF_ENDPOINT"), "https://huggingface.co"), "/")
+func (f Files) endpoint() string {
+	return strings.TrimRight(cmp.Or(f.env.Get("HF_ENDPOINT"), "https://huggingface.co"), "/")
 }
 
-func (s settings) proxy(req *http.Request) (*url.URL, error) {
-	either := func(name string) string { return cmp.Or(s.env.Get(strings.ToLower(name)), s.env.Get(name)) }
+func (f Files) proxy(req *http.Request) (*url.URL, error) {
+	either := func(name string) string { return cmp.Or(f.env.Get(strings.ToLower(name)), f.env.Get(name)) }
 	all := either("ALL_PROXY")
 	proxies := httpproxy.Config{HTTPProxy: cmp.Or(either("HTTP_PROXY"), all), HTTPSProxy: cmp.Or(either("HTTPS_PROXY"), all), NoProxy: either("NO_PROXY")}
 	return proxies.ProxyFunc()(req.URL)
 }
 
-func (s settings) token() string {
-	if token := cmp.Or(s.env.Get("HF_TOKEN"), s.env.Get("HUGGING_FACE_HUB_TOKEN")); token != "" {
+func (f Files) token() string {
+	if isTrue(f.env.Get("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
+		return ""
+	}
+	if token := cmp.Or(f.env.Get("HF_TOKEN"), f.env.Get("HUGGING_FACE_HUB_TOKEN")); token != "" {
 		return strings.TrimSpace(token)
 	}
-	saved, _ := readFile(s.path(cmp.Or(s.env.Get("HF_TOKEN_PATH"), filepath.Join(s.home(), "token"))))
+	saved, _ := readFile(f.Path(cmp.Or(f.env.Get("HF_TOKEN_PATH"), filepath.Join(f.Home(), "token"))))
 	return strings.TrimSpace(string(saved))
 }
 
 func revision(m fleet.Model) string { return cmp.Or(m.Flags.Revision, "main") }
-
-// snapshot returns the folder that a cache has, or would have, for the model's revision.
-func snapshot(cache string, m fleet.Model) string {
-	repo := Repository(cache, m.Source)
-	return filepath.Join(repo, "snapshots", resolve(repo, revision(m)))
-}
 
 // resolve returns the commit that a repository's cache has for a branch or a tag, or else the revision itself.
 func resolve(repo, revision string) string {

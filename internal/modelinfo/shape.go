@@ -57,6 +57,8 @@ func (c config) latentDim() int {
 	return 0
 }
 
+var countedRoPE = []string{"llama3", "yarn", "deepseek_yarn", "deepseek_llama_scaling"}
+
 // maxLen is vLLM's default context: the least of the lengths given, stretched by
 // those kinds of RoPE scaling that have not been counted in already. A LongRoPE
 // model keeps to its original length unless it is asked for more.
@@ -78,7 +80,7 @@ func (c config) maxLen() int {
 	switch {
 	case kind == "longrope" || kind == "su":
 		return cmp.Or(c.count("original_max_position_embeddings"), length)
-	case (kind == "linear" || kind == "dynamic") && factor > 1 && !strings.HasPrefix(c.word("model_type"), "gemma3"):
+	case !slices.Contains(countedRoPE, kind) && factor > 1 && !strings.Contains(c.word("model_type"), "gemma3"):
 		return int(min(float64(length)*factor, math.MaxInt32))
 	}
 	return length

@@ -54,6 +54,7 @@ func TestEachFamilysKeysGiveItsShape(t *testing.T) {
 		"BERT as a decoder":  {`{"model_type": "bert", "is_decoder": true}`, fleet.Shape{}},
 		"two-way attention":  {`{"model_type": "gemma3_text", "use_bidirectional_attention": true}`, fleet.Shape{Encoder: true}},
 		"linear RoPE":        {`{"max_position_embeddings": 4096, "rope_scaling": {"type": "linear", "factor": 4}}`, fleet.Shape{MaxLen: 16384}},
+		"NTK RoPE":           {`{"max_position_embeddings": 4096, "rope_scaling": {"type": "ntk", "factor": 2}}`, fleet.Shape{MaxLen: 8192}},
 		"YaRN":               {`{"max_position_embeddings": 4096, "rope_parameters": {"rope_type": "yarn", "factor": 4}}`, fleet.Shape{MaxLen: 4096}},
 		"LongRoPE":           {`{"max_position_embeddings": 131072, "original_max_position_embeddings": 4096, "rope_scaling": {"type": "longrope"}}`, fleet.Shape{MaxLen: 4096}},
 		"Gemma 3's RoPE":     {`{"model_type": "gemma3", "max_position_embeddings": 4096, "rope_scaling": {"rope_type": "linear", "factor": 8}}`, fleet.Shape{MaxLen: 4096}},

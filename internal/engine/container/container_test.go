@@ -153,3 +153,13 @@ func TestAContainersOwnFailureIsToldFromVLLMs(t *testing.T) {
 		}
 	}
 }
+
+func TestASnapshotComesWithTheBlobsThatItsCacheShares(t *testing.T) {
+	hub := t.TempDir()
+	if err := os.Mkdir(hub+"/blobs", 0o755); err != nil {
+		t.Fatal(err)
+	}
+	if got := wholeCheckpoint(hub + "/models--a--b/snapshots/1"); got != hub {
+		t.Errorf("only %s is mounted", got)
+	}
+}

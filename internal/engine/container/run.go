@@ -116,6 +116,9 @@ func (r *Run) addInputs(files modelinfo.Files, l vllm.Loading, dir string) {
 // is only links to the folder beside it, and a GGUF file may be one of several.
 func wholeCheckpoint(path string) string {
 	if repository, _, cached := strings.Cut(path, "/snapshots/"); cached && strings.HasPrefix(filepath.Base(repository), "models--") {
+		if _, err := os.Stat(filepath.Join(repository, "../blobs")); err == nil { // which all of a cache's repositories share
+			return filepath.Dir(repository)
+		}
 		return repository
 	}
 	if strings.HasSuffix(path, ".gguf") {

@@ -1,6 +1,7 @@
 package vllm
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -70,8 +71,22 @@ func flagsInFile(name, dir string) ([]Flag, error) {
 }
 
 func parseFlagFile(data []byte) (map[string]any, error) {
+	var root yaml.Node
 	var document any // decoding into a map would quote a stray value in its error
-	if err := yaml.Unmarshal(data, &document); err != nil {
+	err := yaml.Unmarshal(data, &root)
+	if err == nil {
+		for _, top := range root.Content {
+			for _, node := range top.Content {
+				if tag := node.ShortTag(); tag == "!!timestamp" || tag == "!!float" { // such as a revision, which must stay as it is written
+					node.Tag = "!!str"
+				}
+			}
+		}
+		err = root.Decode(&document)
+	}
+	if err != nil && bytes.Contains(data, []byte("\t")) {
+		return nil, fmt.Errorf("%w: indent with spaces, and not tabs", err)
+	} else if err != nil {
 		return nil, err
 	}
 	settings, ok := document.(map[string]any)
@@ -84,13 +99,13 @@ func parseFlagFile(data []byte) (map[string]any, error) {
 // oneWay are the switches that have no --no- form.
 var oneWay = []string{"--disable-log-stats", "--aggregate-engine-logging", "--data-parallel-multi-port-external-lb", "--headless", "--grpc"}
 
-// FlagsInYAML returns the flags that vLLM makes of the text of a --config file.
+// FlagsInYAML returns the flags that vLLM makes of the text of a --config file, less those with no value.
 func FlagsInYAML(text []byte) (flags []Flag, err error) {
 	settings, err := parseFlagFile(text)
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		name := "--" + strings.TrimPrefix(key, "--")
 		values, given := flagFileValues(settings[key])
-		if _, isList := settings[key].([]any); !given && (isList || slices.Contains(oneWay, strings.ReplaceAll(name, "_", "-"))) {
+		if _, isList := settings[key].([]any); settings[key] == nil || !given && (isList || slices.Contains(oneWay, strings.ReplaceAll(name, "_", "-"))) {
 			continue
 		} else if !given { // it is false
 			name = strings.Replace("--no-"+name[2:], "--no-no-", "--", 1)

@@ -149,6 +149,10 @@ class Fetch:
             folder = self.hub.snapshot_download(self.source, revision=self.revision, cache_dir=root, allow_patterns=literal)
             if not all(Path(folder, name).exists() for name in names):  # it settles for an old folder when the hub is lost
                 raise ConnectionError("the hub stopped answering during the download")
+        # Offline, vLLM asks for every *.safetensors, and the library refuses if its saved listing has one that was left out.
+        if self.part["weights"]:
+            with contextlib.suppress(OSError):
+                (self.folder(batches[-1][0]) / "trees" / f"{self.commit}.json").unlink()
 
 
 def main() -> None:

@@ -12,12 +12,14 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"launcherd/internal/fleet"
 	"launcherd/internal/modelinfo"
 	"launcherd/internal/modelinfo/cachetest"
 )
@@ -170,5 +172,19 @@ func TestRealLibraryLeavesNoHalfFileWhenItIsCalledOff(t *testing.T) {
 	}()
 	if err := b.runIn(ctx, func(string) {}); !errors.Is(err, context.Canceled) || len(halves()) > 0 {
 		t.Errorf("got %v, and %q are left", err, halves())
+	}
+}
+
+// Offline, vLLM asks for *.safetensors, and not only for those that the index names.
+func TestRealLibraryFindsWhatWasPulledWithNoHub(t *testing.T) {
+	b := hub{files: named("model-1.safetensors", "model-2.safetensors", "model.safetensors.index.json", "original/model.safetensors")}.start(t)
+	fetched, err := b.worker().Pull(t.Context(), func(fleet.Step) {})
+	must(t, err)
+	const load = `import huggingface_hub as hub; print(hub.snapshot_download("org/m", allow_patterns="*.safetensors", ignore_patterns=["original/**/*"]))`
+	offline := exec.Command(filepath.Join(filepath.Dir(os.Getenv("LAUNCHERD_TEST_VLLM")), "python"), "-c", load)
+	offline.Env = []string{"HF_HUB_OFFLINE=1", "HF_HUB_CACHE=" + b.path("hub")}
+	out, err := offline.CombinedOutput()
+	if err != nil || strings.TrimSpace(string(out)) != fetched[0].Folder || exists(filepath.Join(fetched[0].Folder, "original")) {
+		t.Errorf("pulled %+v, and then: %v\n%s", fetched, err, out)
 	}
 }
