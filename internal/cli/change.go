@@ -12,6 +12,7 @@ import (
 
 	"launcherd/internal/api"
 	"launcherd/internal/fleet"
+	"launcherd/internal/shell"
 )
 
 func (a *app) startCommand() *cobra.Command {
@@ -113,7 +114,7 @@ func (e startError) Error() string {
 }
 
 func logHint(worker string, attempt int) string {
-	return fmt.Sprintf("`launcherctl logs %s --attempt %d` has the whole log.", shellWord(worker), attempt)
+	return fmt.Sprintf("`launcherctl logs %s --attempt %d` has the whole log.", shell.Word(worker), attempt)
 }
 
 func (e startError) retried() bool {

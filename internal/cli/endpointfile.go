@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"launcherd/internal/api"
+	"launcherd/internal/shell"
 )
 
 // clearEndpointFile removes an earlier job's file, which others would take for a sign that this one is ready.
@@ -61,7 +62,7 @@ func (j *job) writeEndpointFile(path string) error {
 	var text []byte
 	for _, entry := range j.clientEnv(endpoint) {
 		name, value, _ := strings.Cut(entry, "=")
-		text = fmt.Appendf(text, "export %s=%s\n", name, shellWord(value))
+		text = fmt.Appendf(text, "export %s=%s\n", name, shell.Word(value))
 	}
 	if err := j.dir.Publish(path, text); err != nil {
 		return fmt.Errorf("cannot write the endpoint file: %w", err)

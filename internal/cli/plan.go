@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"launcherd/internal/fleet"
 	"launcherd/internal/node"
 	"launcherd/internal/paths"
+	"launcherd/internal/shell"
 	"launcherd/launcher"
 )
 
@@ -96,7 +96,7 @@ func printPlan(w io.Writer, p fleet.Preview) {
 		}
 		if t := worker.Tuned; t != nil {
 			fmt.Fprintf(w, "    It has the tuned flags %s, from a sweep on %s with %.0f tokens in and %.0f out.\n",
-				shellLine(t.Flags...), t.At.Format(time.DateOnly), t.Workload.InputTokens, t.Workload.OutputTokens)
+				shell.Line(t.Flags...), t.At.Format(time.DateOnly), t.Workload.InputTokens, t.Workload.OutputTokens)
 		}
 		if worker.OnSpare {
 			fmt.Fprintf(w, "    Those %ss are spare, so the old worker serves until the new one is ready.\n", p.Kind.Noun())
@@ -116,29 +116,11 @@ func printPlan(w io.Writer, p fleet.Preview) {
 	for _, worker := range p.Workers {
 		fmt.Fprintf(w, "\n# %s\n", worker.ID)
 		if worker.Dir != "" {
-			fmt.Fprintln(w, "cd", shellWord(worker.Dir))
+			fmt.Fprintln(w, "cd", shell.Word(worker.Dir))
 		}
 		for _, name := range slices.Sorted(maps.Keys(worker.Env)) {
-			fmt.Fprintf(w, "%s=%s \\\n", name, shellWord(worker.Env[name].String()))
+			fmt.Fprintf(w, "%s=%s \\\n", name, shell.Word(worker.Env[name].String()))
 		}
-		fmt.Fprintln(w, shellLine(worker.Argv...))
+		fmt.Fprintln(w, shell.Line(worker.Argv...))
 	}
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-// shellWord quotes text for any POSIX shell, in the way that reads best for JSON.
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}
-
-func shellLine(words ...string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		quoted[i] = shellWord(word)
-	}
-	return strings.Join(quoted, " ")
 }

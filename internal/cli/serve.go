@@ -14,6 +14,7 @@ import (
 	"launcherd/internal/api"
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
+	"launcherd/internal/shell"
 )
 
 func (a *app) serveCommand() *cobra.Command {
@@ -82,7 +83,7 @@ func printWelcome(w io.Writer, status api.Status, socket string) {
 	body, _ := json.Marshal(conversation{Model: m.Name, Messages: []message{{"user", "Say hello."}}, MaxTokens: 32})
 	curl = append(curl, "-H", "Content-Type: application/json", "-d", string(body))
 
-	line := shellLine(curl...)
+	line := shell.Line(curl...)
 	if len(status.Keys) > 0 {
 		line += ` -H "Authorization: Bearer $OPENAI_API_KEY"`
 	}
@@ -102,7 +103,7 @@ func printWelcome(w io.Writer, status api.Status, socket string) {
 	}
 	var hint string
 	if socket != userSocket() {
-		hint = " --socket " + shellWord(socket)
+		hint = " --socket " + shell.Word(socket)
 	}
 	fmt.Fprintf(w, "`launcherctl%s status`, `logs` and `chat` work from another terminal. Ctrl-C stops it.\n", hint)
 }

@@ -12,6 +12,7 @@ import (
 
 	"launcherd/internal/api"
 	"launcherd/internal/fleet"
+	"launcherd/internal/shell"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -59,7 +60,7 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 			notes = append(notes, fmt.Sprintf("%s: the lowest priority waits while %d are in flight, to leave room for higher ones", m.Name, m.Reserve))
 		}
 		if m.Tuned != nil {
-			notes = append(notes, m.Name+": it has the tuned flags "+shellLine(m.Tuned.Flags...))
+			notes = append(notes, m.Name+": it has the tuned flags "+shell.Line(m.Tuned.Flags...))
 		}
 		for _, warning := range m.Warnings {
 			notes = append(notes, m.Name+": "+warning)

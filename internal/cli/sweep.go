@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"launcherd/internal/engine/vllm"
+	"launcherd/internal/shell"
 	"launcherd/internal/tune/sweep"
 )
 
@@ -93,7 +94,7 @@ func (s sweepFlags) config() (c sweep.Config, err error) {
 	for _, text := range s.vary {
 		axis, err := varied(text)
 		if err != nil {
-			return c, usagef("--vary %s: %w", shellWord(text), err)
+			return c, usagef("--vary %s: %w", shell.Word(text), err)
 		}
 		if slices.ContainsFunc(c.Axes, func(a sweep.Axis) bool { return a.Flag == axis.Flag }) {
 			return c, usagef("%s is varied twice: name all its values in one place", axis.Flag)

@@ -15,6 +15,7 @@ import (
 
 	"launcherd/internal/api"
 	"launcherd/internal/fleet"
+	"launcherd/internal/shell"
 	"launcherd/internal/tune/evidence"
 	"launcherd/internal/tune/sweep"
 )
@@ -159,9 +160,9 @@ func printSweep(w io.Writer, c sweep.Config, r sweepResult) {
 	}
 	switch {
 	case r.Applied:
-		fmt.Fprintf(w, "%s now has the tuned flags %s\n", c.Model, shellLine(r.Flags...))
+		fmt.Fprintf(w, "%s now has the tuned flags %s\n", c.Model, shell.Line(r.Flags...))
 	case r.Flags != nil && r.Failure == "":
-		fmt.Fprintf(w, "Chosen: %s\nThe same command with --apply puts that in force, and measures nothing again.\n", shellLine(r.Flags...))
+		fmt.Fprintf(w, "Chosen: %s\nThe same command with --apply puts that in force, and measures nothing again.\n", shell.Line(r.Flags...))
 	}
 	fmt.Fprintln(w, "The report is", filepath.Join(r.Folder, evidence.Report))
 }
