@@ -29,7 +29,7 @@ type Gate struct {
 	wanted func()
 }
 
-// New returns a gate with no workers. Until the first call of [Gate.Route], one counts as coming.
+// New returns a gate with no workers. Until the first call of [Gate.SetRoutes], one counts as coming.
 func New(limits fleet.Limits) *Gate {
 	g := &Gate{core: gate.New(limits)}
 	g.timer = time.AfterFunc(time.Hour, g.ring)
@@ -67,10 +67,10 @@ func (g *Gate) Admit(ctx context.Context, r fleet.Request) (*Ticket, error) {
 	return t.await(ctx, func(now time.Time) { g.core.Admit(now, &t.call) })
 }
 
-// Route replaces the workers. Once it returns, no request is given a worker
+// SetRoutes replaces the workers. Once it returns, no request is given a worker
 // outside r.Serving; tickets already granted stay valid and stay counted. With
 // none serving, requests wait if one is coming, and are otherwise refused.
-func (g *Gate) Route(r fleet.Routes) {
+func (g *Gate) SetRoutes(r fleet.Routes) {
 	g.change(func(now time.Time) { g.core.Route(now, r) })
 }
 
@@ -129,7 +129,14 @@ func (g *Gate) locked(f func(now time.Time)) (wanted func()) {
 	defer g.mu.Unlock()
 	now := time.Now()
 	f(now)
+	g.setTimer(now)
+	if g.core.TakeWanted() {
+		return g.wanted
+	}
+	return nil
+}
 
+func (g *Gate) setTimer(now time.Time) {
 	next := g.core.Next(now)
 	switch {
 	case next.Equal(g.alarm):
@@ -139,10 +146,6 @@ func (g *Gate) locked(f func(now time.Time)) (wanted func()) {
 		g.timer.Reset(next.Sub(now))
 	}
 	g.alarm = next
-	if g.core.TakeWanted() {
-		return g.wanted
-	}
-	return nil
 }
 
 func (g *Gate) ring() {

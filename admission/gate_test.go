@@ -20,7 +20,7 @@ func newGate(ceiling int, replicas ...int) *admission.Gate {
 	g := admission.New(fleet.Limits{
 		MaxWaiting: 8, MaxConcurrency: ceiling, QueueRequests: 1000, QueueBytes: 1 << 20, QueueWait: maxWait,
 	})
-	g.Route(routes(replicas...))
+	g.SetRoutes(routes(replicas...))
 	return g
 }
 
@@ -147,8 +147,8 @@ func TestMoveWaitsForAReplacementButNotForASurvivor(t *testing.T) {
 			t.Errorf("after %v: %v", time.Since(start), err)
 		}
 
-		time.AfterFunc(time.Second, func() { g.Route(routes()) })
-		time.AfterFunc(30*time.Second, func() { g.Route(routes(1)) })
+		time.AfterFunc(time.Second, func() { g.SetRoutes(routes()) })
+		time.AfterFunc(30*time.Second, func() { g.SetRoutes(routes(1)) })
 		if moved, err := admit(t, g).Move(t.Context(), admission.Broken); err != nil || moved.Route().Attempt.Worker.Replica != 1 {
 			t.Errorf("got %v, %v", moved, err)
 		}
@@ -179,7 +179,7 @@ func TestG1EveryWayOfEndingGivesItsPlaceBack(t *testing.T) {
 		all.Go(func() {
 			for i := range 30 {
 				time.Sleep(time.Second)
-				g.Route(routes([]int{i, i + 1}[:i%3]...))
+				g.SetRoutes(routes([]int{i, i + 1}[:i%3]...))
 				g.Observe(nil)
 			}
 		})

@@ -53,7 +53,7 @@ func TestOnlyARequestThatFindsNoWorkerAsksForOne(t *testing.T) {
 		granted := make(chan *admission.Ticket)
 		go func() { granted <- admit(t, g) }()
 		synctest.Wait()
-		g.Route(routes(0))
+		g.SetRoutes(routes(0))
 		(<-granted).Release(admission.Served)
 		admit(t, g).Release(admission.Served)
 		if !slices.Equal(queued, []int{1}) {

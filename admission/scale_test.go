@@ -18,7 +18,7 @@ func BenchmarkScaleWaiters(b *testing.B) {
 		b.Run(strconv.Itoa(n), func(b *testing.B) {
 			g := admission.New(fleet.Limits{MaxWaiting: 8, MaxConcurrency: 1, QueueRequests: 2 * n, QueueBytes: 1 << 30, QueueWait: time.Hour})
 			defer g.Close()
-			g.Route(routes(0))
+			g.SetRoutes(routes(0))
 			ticket, admitted, before := admit(b, g), make(chan *admission.Ticket, 1), liveBytes()
 			wait := func(tenant int) {
 				if t, err := g.Admit(context.Background(), fleet.Request{Tenant: strconv.Itoa(tenant % n)}); err == nil {

@@ -48,7 +48,11 @@ func (t *Ticket) Steer(a fleet.Attempt) (ok bool) {
 
 // FirstToken says that the worker has read the prompt and begun to answer.
 func (t *Ticket) FirstToken() {
-	t.gate.change(func(now time.Time) { t.gate.core.FirstToken(now, &t.call) })
+	t.gate.mu.Lock()
+	defer t.gate.mu.Unlock()
+	if now := time.Now(); t.gate.core.FirstToken(now, &t.call) {
+		t.gate.setTimer(now)
+	}
 }
 
 // Progress says that the worker's model has produced something, such as a token, for

@@ -21,8 +21,8 @@ type gate struct {
 	sample atomic.Value // the last fleet.Sample of the engine with the smallest cache
 }
 
-// Route gives each pool its workers. Nobody waits for a short worker to start, since the others can take its requests.
-func (g *gate) Route(r fleet.Routes) {
+// SetRoutes gives each pool its workers. Nobody waits for a short worker to start, since the others can take its requests.
+func (g *gate) SetRoutes(r fleet.Routes) {
 	var short fleet.Routes
 	r.Serving = slices.DeleteFunc(slices.Clone(r.Serving), func(route fleet.Route) bool {
 		if route.Short > 0 {
@@ -30,8 +30,8 @@ func (g *gate) Route(r fleet.Routes) {
 		}
 		return route.Short > 0
 	})
-	g.main.Route(r)
-	g.short.Route(short)
+	g.main.SetRoutes(r)
+	g.short.SetRoutes(short)
 }
 
 func (g *gate) SetLimits(limits fleet.Limits) {

@@ -21,7 +21,7 @@ func TestAModelsUsageIsThatOfItsPoolsTogether(t *testing.T) {
 			}
 		}
 
-		g.Route(fleet.Routes{Serving: []fleet.Route{long}})
+		g.SetRoutes(fleet.Routes{Serving: []fleet.Route{long}})
 		g.Observe(map[fleet.Attempt]fleet.Sample{long.Attempt: {}})
 		admit(g.main, 0)
 		want := g.main.Usage()
@@ -29,7 +29,7 @@ func TestAModelsUsageIsThatOfItsPoolsTogether(t *testing.T) {
 			t.Errorf("%+v, with one pool (-want +got):\n%s", limits, diff)
 		}
 
-		g.Route(fleet.Routes{Serving: []fleet.Route{long, short}})
+		g.SetRoutes(fleet.Routes{Serving: []fleet.Route{long, short}})
 		admit(g.short, 0)
 		admit(g.short, 5)
 		want = fleet.Usage{

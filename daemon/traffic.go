@@ -57,7 +57,7 @@ func (t *traffic) Publish(s fleet.State) {
 	var models []gateway.Model
 	for _, m := range s.Models {
 		g := t.gateOf(m)
-		g.Route(m.Routes)
+		g.SetRoutes(m.Routes)
 		delete(gone, m.Model.Name)
 		model := gateway.Model{Spec: m.Model, Gate: g.main, Routes: m.Routes}
 		if slices.ContainsFunc(m.Workers, func(w fleet.WorkerState) bool { return w.Pool != "" }) {

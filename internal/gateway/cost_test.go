@@ -89,7 +89,7 @@ func TestBodiesThatAwaitAnAnswerShareABound(t *testing.T) {
 		synctest.Wait()
 		ctx = t.Context()
 		fill(2) // nor does one that was given up
-	}, func(o *gateway.Options) { o.MaxHeld = 5 << 20 })
+	}, func(g *gateway.Gateway) { g.SetBounds(1<<30, 5<<20) })
 }
 
 func TestReusedBuffersNeverMixRequests(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/gateway/internal/rawsock"
 	"launcherd/internal/socket"
 )
 
@@ -34,12 +35,12 @@ type Door struct {
 
 // Open serves on l, with TLS unless secure is nil. It calls failed if l breaks.
 func (g *Gateway) Open(l net.Listener, secure *tls.Config, failed func(error)) *Door {
-	d := &Door{gateway: g, listener: l, server: g.Server()}
+	d := &Door{gateway: g, listener: l, server: g.newServer()}
 	d.SetTLS(secure)
 	d.server.Handler = http.HandlerFunc(d.serve)
 	d.server.ConnState = d.count
 	d.occupied.Go(func() {
-		if err := d.server.Serve(securing{Listener(l), &d.tls}); !d.retired.Load() {
+		if err := d.server.Serve(securing{rawsock.Listener(l), &d.tls}); !d.retired.Load() {
 			failed(err)
 		}
 	})

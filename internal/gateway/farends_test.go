@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"launcherd/internal/fleet"
-	"launcherd/internal/gateway"
+	"launcherd/internal/gateway/internal/rawsock"
 )
 
 // farEnds are both the clients and the worker of some open streams. They have no
@@ -78,7 +78,7 @@ func (f *farEnds) close() {
 // asDaemon moves the rig to a listener like the daemon's.
 func (r *rig) asDaemon() *rig {
 	l, server := r.socket(), r.gateway.Server()
-	go server.Serve(gateway.Listener(l)) //nolint:errcheck // always that it was closed
+	go server.Serve(rawsock.Listener(l)) //nolint:errcheck // always that it was closed
 	r.t.Cleanup(func() { server.Close() })
 	r.address = addressOf(l)
 	return r

@@ -3,6 +3,16 @@
 // It reads a request's body once, finds the model in it without decoding the
 // rest, asks that model's gate for a worker, and relays bytes both ways. Nothing
 // on that path waits for the launcher, a scrape or the disk.
+//
+// A request is a call, and call.go tells its story. In order:
+//
+//	door, server, tls         listeners and their connections
+//	routes, keys, cors        what is asked for, and by whom; own and page need no worker
+//	intake, payload, catalog  the body, its fields and its model
+//	prepare, stage, standing  what the worker is sent, and the gate is told
+//	pools, steer, stored      which gate, and which worker
+//	relay, frontend, dialect  the worker's answer, or Dynamo's
+//	ending, problem           the client's error, the metrics and the access log
 package gateway
 
 import (
@@ -26,10 +36,6 @@ import (
 
 // Options configures a Gateway. Each field has a default.
 type Options struct {
-	MaxBody     int64 // of one request, as sent and as decoded; 64 MiB
-	MaxArriving int64 // of all bodies that are still being read; 1 GiB, or 4 x MaxBody if that is more
-	MaxHeld     int64 // of all whole requests that await an answer, beyond what the queues may hold; 4 x MaxArriving
-
 	Registry *prometheus.Registry // takes the request metrics, and is served whole at /metrics
 	Log      *slog.Logger
 
@@ -97,18 +103,20 @@ func New(o Options) *Gateway {
 		targets:  o.Targets,
 		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
 	}
-	g.intake.Store(newIntake(o))
+	g.SetMaxBody(0)
 	g.catalog.Store(newCatalog(nil, g.metrics))
 	g.access.Store(new(access))
 	registry.MustRegister(gateCollector{&g.catalog, o.Total}, keyCollector{g})
 	return g
 }
 
-// SetMaxBody changes the limit on a body, and with it the default bounds on all
-// bodies. Those that are arriving keep the limits that they began with.
+// SetMaxBody changes the limit on a body, where zero is 64 MiB, and with it the bounds
+// on all bodies. Those that are arriving keep the limits that they began with.
 func (g *Gateway) SetMaxBody(limit int64) {
-	if limit != g.intake.Load().maxBody {
-		g.intake.Store(newIntake(Options{MaxBody: limit}))
+	limit = cmp.Or(limit, 64<<20)
+	if old := g.intake.Load(); old == nil || limit != old.maxBody {
+		arriving := max(1<<30, 4*limit)
+		g.intake.Store(newIntake(limit, arriving, 4*arriving))
 	}
 }
 

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"io"
 	"net/http"
@@ -26,18 +25,16 @@ const (
 
 // An intake reads request bodies into memory, within bounds.
 type intake struct {
-	maxBody  int64
-	maxHeld  int64
+	maxBody  int64               // of one request, as sent and as decoded
+	maxHeld  int64               // of all whole requests that await an answer, beyond what the queues may hold
 	arriving *semaphore.Weighted // bytes of buffer held by bodies that are being read
 	trusted  *semaphore.Weighted // the part of those that was set aside on a sender's word
 	decoders chan struct{}       // holds one value for each decoder at work
 }
 
-func newIntake(o Options) *intake {
-	maxBody := cmp.Or(o.MaxBody, 64<<20)
-	maxArriving := cmp.Or(o.MaxArriving, max(1<<30, 4*maxBody))
+func newIntake(maxBody, maxArriving, maxHeld int64) *intake {
 	return &intake{
-		maxBody: maxBody, maxHeld: cmp.Or(o.MaxHeld, 4*maxArriving), decoders: make(chan struct{}, maxDecoders),
+		maxBody: maxBody, maxHeld: maxHeld, decoders: make(chan struct{}, maxDecoders),
 		arriving: semaphore.NewWeighted(maxArriving), trusted: semaphore.NewWeighted(maxArriving / 4),
 	}
 }

@@ -20,8 +20,8 @@ func (r *rig) servePools(long, short *worker) gateway.Model {
 	routes.Serving[1].Short = 100
 	m := gateway.Model{Spec: fleet.Model{Name: "m"}, Gate: admission.New(r.limits), Short: admission.New(r.limits), Routes: routes}
 	r.t.Cleanup(func() { m.Gate.Close(); m.Short.Close() })
-	m.Gate.Route(fleet.Routes{Serving: routes.Serving[:1]})
-	m.Short.Route(fleet.Routes{Serving: routes.Serving[1:]})
+	m.Gate.SetRoutes(fleet.Routes{Serving: routes.Serving[:1]})
+	m.Short.SetRoutes(fleet.Routes{Serving: routes.Serving[1:]})
 	r.gateway.SetModels([]gateway.Model{m})
 	return m
 }
@@ -77,7 +77,7 @@ func TestTheLongPoolTakesOverFromAShortOneThatIsFullOrGone(t *testing.T) {
 		}
 		equal(t, "in flight", r.metric(`in_flight_requests{model="m"}`), 2)
 		equal(t, "waiting for the short pool", m.Short.Usage().Queued, 1)
-		m.Short.Route(fleet.Routes{})
+		m.Short.SetRoutes(fleet.Routes{})
 		close(end)
 		for i, want := range []string{"m/1", "m/0", "m/0"} {
 			equal(t, "worker", (<-replies[i]).is(t, 200).worker(), want)
@@ -90,7 +90,7 @@ func TestARequestOutlivesTheLastShortWorker(t *testing.T) {
 		m := r.servePools(r.worker(ok), r.worker(crash))
 		replied := r.start(t.Context(), brief)
 		synctest.Wait()
-		m.Short.Route(fleet.Routes{})
+		m.Short.SetRoutes(fleet.Routes{})
 		equal(t, "worker", (<-replied).is(t, 200).worker(), "m/0")
 		r.reaches(`in_flight_requests{model="m"}`, 0)
 	})
@@ -100,11 +100,11 @@ func TestALongRequestWaitsForALongWorker(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, r *rig) {
 		short := r.worker(ok)
 		m := r.servePools(r.worker(ok), short)
-		m.Gate.Route(fleet.Routes{Coming: true})
+		m.Gate.SetRoutes(fleet.Routes{Coming: true})
 		replied := r.start(t.Context(), hello)
 		time.Sleep(time.Minute)
 		equal(t, "a brief request's worker meanwhile", r.post(chatPath, brief).is(t, 200).worker(), "m/1")
-		m.Gate.Route(fleet.Routes{Serving: slices.Clone(m.Routes.Serving[:1])})
+		m.Gate.SetRoutes(fleet.Routes{Serving: slices.Clone(m.Routes.Serving[:1])})
 		equal(t, "the long one's", (<-replied).is(t, 200).worker(), "m/0")
 	})
 }

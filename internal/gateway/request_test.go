@@ -32,7 +32,7 @@ func sized(n int) string {
 	return start + strings.Repeat("A", n-len(start)-len(end)) + end
 }
 
-func maxBody(n int64) option { return func(o *gateway.Options) { o.MaxBody = n } }
+func maxBody(n int64) option { return func(g *gateway.Gateway) { g.SetMaxBody(n) } }
 
 func TestE1E2E3OnlyTheModelsValueEverChanges(t *testing.T) {
 	r := onSockets(t)
@@ -216,7 +216,7 @@ func TestBodiesStillArrivingShareABound(t *testing.T) {
 		send(slow, "}")
 		readReply(slow).is(t, 200)
 		r.post(chatPath, body).is(t, 200)
-	}, func(o *gateway.Options) { o.MaxArriving = 1200 << 10 })
+	}, func(g *gateway.Gateway) { g.SetBounds(1200<<10, 4800<<10) })
 }
 
 func TestBodyIsLetGoOnceTheReplyBegins(t *testing.T) {

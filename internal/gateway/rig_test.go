@@ -42,8 +42,8 @@ type rig struct {
 	limits   fleet.Limits // for the next model
 }
 
-// An option changes the gateway's options, which are otherwise the defaults.
-type option func(*gateway.Options)
+// An option changes the gateway's limits, which are otherwise the defaults.
+type option func(*gateway.Gateway)
 
 func onSockets(t testing.TB, options ...option) *rig { return newRig(t, nil, options) }
 
@@ -62,10 +62,10 @@ func newRig(t testing.TB, p *pipes, options []option) *rig {
 	if p != nil {
 		o.Dial = p.dial
 	}
-	for _, change := range options {
-		change(&o)
-	}
 	r.gateway = gateway.New(o)
+	for _, change := range options {
+		change(r.gateway)
+	}
 	r.address = r.listen("tcp", r.gateway.Server())
 	transport := &http.Transport{
 		DialContext:           func(context.Context, string, string) (net.Conn, error) { return r.dial() },
@@ -117,7 +117,7 @@ func (r *rig) add(spec fleet.Model, routes fleet.Routes) *admission.Gate {
 
 func (r *rig) route(model int, routes fleet.Routes) {
 	r.models[model].Routes = routes
-	r.models[model].Gate.Route(routes)
+	r.models[model].Gate.SetRoutes(routes)
 	r.gateway.SetModels(r.models)
 }
 

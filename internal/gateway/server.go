@@ -11,8 +11,6 @@ import (
 	"os"
 	"syscall"
 	"time"
-
-	"launcherd/internal/gateway/internal/rawsock"
 )
 
 const (
@@ -24,9 +22,9 @@ const (
 	clientIdle = 2 * time.Minute
 )
 
-// Server returns a server for the gateway. It has no limit on a whole request
+// newServer returns a server for the gateway. It has no limit on a whole request
 // or reply, since an answer may take any time; the handler limits stalls.
-func (g *Gateway) Server() *http.Server {
+func (g *Gateway) newServer() *http.Server {
 	return &http.Server{
 		Handler:           g,
 		ReadHeaderTimeout: headerTimeout,
@@ -40,9 +38,6 @@ func (g *Gateway) Server() *http.Server {
 		ErrorLog:  slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
 	}
 }
-
-// Listener returns l with connections that cost less to read and write.
-func Listener(l net.Listener) net.Listener { return rawsock.Listener(l) }
 
 // refuseSlowHeaders tells a client that its headers took too long, where
 // net/http would hang up without a word. A connection turns active once the

@@ -144,7 +144,7 @@ func TestPromptIsHashedOnlyWhereThatCanChooseAWorker(t *testing.T) {
 			r.limits.Policy = fleet.CacheAware
 			workers := []*worker{r.worker(ok), r.worker(ok)}
 			gate := r.add(fleet.Model{Name: "m", Replicas: c.replicas, Limits: fleet.Limits{Policy: c.policy}}, routesTo(workers[0]))
-			gate.Route(routesTo(workers...))
+			gate.SetRoutes(routesTo(workers...))
 			r.post("/v1/completions", body).is(t, 200)
 			synctest.Wait()
 

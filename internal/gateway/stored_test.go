@@ -72,7 +72,7 @@ func TestStoredResponseIsItsKeysAloneAndEndsWithItsWorker(t *testing.T) {
 
 	restarted := routesTo(w)
 	restarted.Serving[0].Attempt.Number++
-	r.models[0].Gate.Route(restarted)
+	r.models[0].Gate.SetRoutes(restarted)
 	missing(id, "trusted") // when only the gate has heard
 	r.route(0, restarted)
 	missing(id, "trusted")

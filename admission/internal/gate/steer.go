@@ -21,12 +21,14 @@ func (g *Gate) Steer(now time.Time, c *Call, a fleet.Attempt) bool {
 	return ok
 }
 
-// FirstToken notes that c's worker has read its prompt.
-func (g *Gate) FirstToken(now time.Time, c *Call) {
+// FirstToken notes that c's worker has read its prompt, and reports whether Next may have changed.
+func (g *Gate) FirstToken(now time.Time, c *Call) (advanced bool) {
 	if c.claim.Worker() != nil && c.reading == 0 {
 		g.meter.firstToken(now, c, g.limits.Goal)
 	}
-	if c.claim.FirstToken(now); g.knobs.PrefillLimit > 0 {
-		g.Advance(now)
+	if c.claim.FirstToken(now); g.knobs.PrefillLimit == 0 {
+		return false
 	}
+	g.Advance(now)
+	return true
 }
