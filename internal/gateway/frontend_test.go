@@ -144,7 +144,9 @@ func TestDynamosOwnWaysToAWorkerOrAPriorityNeedTheKeysLeave(t *testing.T) {
 		r.post(chatPath, c[0], as("trusted", c[1:]...)...).is(t, 200)
 	}
 	for name, want := range map[string]string{"plain": "", "trusted": "9"} {
-		r.post(chatPath, hello, as(name, "X-Dynamo-Request-Priority", "9")...).is(t, 200)
-		equal(t, name, f.last(t).header.Get("X-Dynamo-Request-Priority"), want)
+		for _, header := range []string{"X-Dynamo-Request-Priority", "X-Dynamo-Meta-Policy-Class"} {
+			r.post(chatPath, hello, as(name, header, "9")...).is(t, 200)
+			equal(t, name+": "+header, f.last(t).header.Get(header), want)
+		}
 	}
 }

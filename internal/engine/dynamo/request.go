@@ -33,7 +33,7 @@ var (
 	}
 	PinFields = []string{"backend_instance_id", "prefill_worker_id", "decode_worker_id", "dp_rank", "prefill_dp_rank", "routing_constraints"}
 
-	PriorityHeaders = []string{"X-Dynamo-Request-Priority", "X-Dynamo-Request-Strict-Priority"}
+	PriorityHeaders = []string{"X-Dynamo-Request-Priority", "X-Dynamo-Request-Strict-Priority", "X-Dynamo-Meta-Policy-Class"}
 	PriorityField   = "agent_hints"
 )
 

@@ -16,10 +16,10 @@ var mediaMarks = [][]byte{[]byte(`"image`), []byte(`"audio`), []byte(`"video`), 
 // The estimate may be too low, so it is also necessary that the engine would then
 // refuse the request. It would instead shorten, without a word, a reply with no
 // limit, a prompt that may be truncated, and the reply to media, whose tokens it counts last.
-// The Responses API may add turns of its own, and be continued on the same worker.
+// It would pad a prompt to its own length. The Responses API may add turns of its own, and be continued on the same worker.
 func (s Shape) Fits(body *jsonscan.Object, context int) bool {
 	reply, limited := s.replyLimit(body)
-	if !limited || body.Get("truncate_prompt_tokens") != nil || body.Get("prompt_embeds") != nil {
+	if !limited || body.Get("truncate_prompt_tokens") != nil || body.Get("prompt_embeds") != nil || string(body.Text("padding")) == "max_length" {
 		return false
 	}
 	l := &layouts[s]

@@ -23,6 +23,8 @@ func TestOnlyARequestThatCannotBeCutFitsAShortContext(t *testing.T) {
 		{prompt.Completion, `"prompt":"a","max_completion_tokens":5`, false},
 		{prompt.Completion, `"prompt":"a","max_tokens":9223372036854775807`, false},
 		{prompt.Completion, `"prompt":` + text(200) + `,"max_tokens":-500`, false},
+		{prompt.Pooling, `"input":"a","padding":"max_length"`, false},
+		{prompt.Pooling, `"input":"a","padding":"do_not_pad"`, true},
 		{prompt.Completion, `"prompt":"a","truncate_prompt_tokens":-1` + limit, false},
 		{prompt.Completion, `"prompt_embeds":"AAAA"` + limit, false},
 		{prompt.Chat, chat(text(50)) + limit, true},
