@@ -28,7 +28,7 @@ func Scan(sysfs string) (fleet.Inventory, bool) {
 		for i := range inv.Devices {
 			if d := &inv.Devices[i]; slices.ContainsFunc(d.Files, func(file string) bool { return slices.Contains(open, file) }) {
 				name, _ := p.Comm()
-				d.Free, d.Processes = 0, append(d.Processes, fleet.Process{PID: p.PID, Name: printable(name), Memory: d.Memory})
+				d.Free, d.Processes = 0, append(d.Processes, fleet.Process{PID: p.PID, Name: fleet.Printable(name), Memory: d.Memory})
 			}
 		}
 	}
@@ -82,14 +82,4 @@ func numaNode(dir string) int {
 		return node
 	}
 	return fleet.UnknownNUMA
-}
-
-// printable keeps a name that a process chose for itself from steering a terminal.
-func printable(name string) string {
-	return strings.Map(func(r rune) rune {
-		if strconv.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, name)
 }

@@ -109,6 +109,16 @@ type Process struct {
 	Memory int64  `json:"memory_bytes,omitempty"`
 }
 
+// Printable keeps a name that a process chose for itself from steering a terminal.
+func Printable(name string) string {
+	return strings.Map(func(r rune) rune {
+		if strconv.IsPrint(r) {
+			return r
+		}
+		return '?'
+	}, name)
+}
+
 // A Hold keeps new workers off a device. The zero Hold holds nothing.
 type Hold struct {
 	Reason  string    `json:"reason"`            // completes "GPU 3 is ...", as in "outside CUDA_VISIBLE_DEVICES"

@@ -80,7 +80,7 @@ func TestEveryMetricInTheSourceIsGathered(t *testing.T) {
 
 const preface = `# Metrics
 
-<!-- Written by "go test ./internal/monitor -update", from each metric's own help. -->
+<!-- Written by "make generate", from each metric's own help. -->
 
 The gateway serves these at ` + "`/metrics`" + `, beside Go's usual ` + "`process_*`" + ` for the daemon. [Monitoring](monitoring.md) explains the labels, and
 how to scrape these and the engines' own.
@@ -119,7 +119,7 @@ func reference(families []*dto.MetricFamily) string {
 	return text.String()
 }
 
-func TestTheReferenceIsCurrent(t *testing.T) {
+func TestGeneratedReferenceIsCurrent(t *testing.T) {
 	const path = root + "/docs/metrics.md"
 	want := reference(everyMetric(t))
 	if *update {
@@ -129,6 +129,6 @@ func TestTheReferenceIsCurrent(t *testing.T) {
 	}
 	got, _ := os.ReadFile(path)
 	if diff := gocmp.Diff(string(got), want); diff != "" {
-		t.Errorf("run `go test ./internal/monitor -update` (-page +code):\n%s", diff)
+		t.Errorf("run `make generate` (-page +code):\n%s", diff)
 	}
 }

@@ -63,6 +63,9 @@ func readCard(index int) *card {
 
 func (c *card) unreachable(ret nvml.Return) *card {
 	c.Hold, c.Health.Lost = errorHold(ret), ret == nvml.ERROR_GPU_IS_LOST
+	if ret == nvml.ERROR_RESET_REQUIRED {
+		c.Health.Recovery = fleet.NeedsReset
+	}
 	return c
 }
 
@@ -146,5 +149,5 @@ func processName(pid int) string {
 	if len(words) == 0 {
 		return ""
 	}
-	return path.Base(words[0])
+	return fleet.Printable(path.Base(words[0]))
 }

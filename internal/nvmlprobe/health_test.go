@@ -39,6 +39,18 @@ func TestHealthIsReadWhereTheDriverCanTellIt(t *testing.T) {
 	}
 }
 
+func TestACardThatAnswersOnlyThatItNeedsAResetIsTakenAtItsWord(t *testing.T) {
+	inv := newRig(t, nvmltest.Build(t)).probe(nvmltest.Node{GPUs: 1, Cards: cards{0: {MemoryCode: 16}}})
+	equal(t, []fleet.Health{{Recovery: fleet.NeedsReset}}, healthOf(inv))
+}
+
+func TestTheFabricIsReadByEitherOfItsCalls(t *testing.T) {
+	for _, lacking := range []string{"nvmlDeviceGetGpuFabricInfo", "nvmlDeviceGetGpuFabricInfoV"} {
+		inv := newRig(t, nvmltest.Build(t, lacking)).probe(nvmltest.Node{GPUs: 2, NVSwitch: true, Cards: cards{1: {FabricCode: 23}}})
+		equal(t, []fleet.Health{{}, {FabricFailed: true}}, healthOf(inv))
+	}
+}
+
 // A watching is a real child on the rig's library.
 type watching struct {
 	*exec.Cmd

@@ -97,7 +97,7 @@ func matrix(inv fleet.Inventory) []string {
 func TestInventoryIsReadThroughTheRealBinding(t *testing.T) {
 	got := newRig(t, nvmltest.Build(t)).probe(nvmltest.Node{GPUs: 2, CUDA: 12080, ReversedMinors: true, Cards: cards{
 		0: {UsedMiB: 1024, PID: 41, Process: "/usr/bin/python3 train.py --token=s3cret"},
-		1: {Name: "Small GPU", MemoryMiB: 24 << 10, PID: 42, Process: "/usr/lib/xorg/Xorg", GraphicsOnly: true},
+		1: {Name: "Small GPU", MemoryMiB: 24 << 10, PID: 42, Process: "/usr/lib/xorg/Xorg\x1b[2J", GraphicsOnly: true},
 	}})
 	got.Devices[0].Readings, got.Devices[1].Readings = nil, nil // which have their own tests
 	equal(t, fleet.Inventory{Version: 1, Kind: fleet.GPU, Driver: "580.95.05", CUDA: "12.8", Devices: []fleet.Device{{
@@ -107,7 +107,7 @@ func TestInventoryIsReadThroughTheRealBinding(t *testing.T) {
 	}, {
 		Index: 1, UUID: nvmltest.UUID(1), Name: "Small GPU", BusID: "00000000:11:00.0", Minor: new(0), Capability: "9.0",
 		Memory: 24 << 30, Free: 24 << 30, NUMA: 1, Links: map[int]fleet.Link{0: fleet.SYS},
-		Processes: []fleet.Process{{PID: 42, Name: "Xorg"}},
+		Processes: []fleet.Process{{PID: 42, Name: "Xorg?[2J"}},
 	}}}, got)
 }
 
@@ -195,7 +195,7 @@ func TestOldDriverLeavesUnknownWhatItCannotTell(t *testing.T) {
 		"nvmlSystemGetDriverVersion", "nvmlSystemGetCudaDriverVersion", "nvmlSystemGetProcessName",
 		"nvmlDeviceGetCudaComputeCapability", "nvmlDeviceGetMigMode", "nvmlDeviceGetComputeMode", "nvmlDeviceGetGpuFabricInfo",
 		"nvmlDeviceGetGraphicsRunningProcesses_v3", "nvmlDeviceGetMemoryAffinity", "nvmlDeviceGetNvLinkState", "nvmlDeviceGetMinorNumber",
-		"nvmlDeviceGetTotalEccErrors", "nvmlDeviceGetRemappedRows", "nvmlDeviceGetFieldValues",
+		"nvmlDeviceGetTotalEccErrors", "nvmlDeviceGetRemappedRows", "nvmlDeviceGetFieldValues", "nvmlDeviceGetGpuFabricInfoV",
 		"nvmlDeviceGetUtilizationRates", "nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV", "nvmlDeviceGetPowerUsage",
 		"nvmlDeviceGetEnforcedPowerLimit", "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons",
 	}

@@ -106,12 +106,20 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t d, nvmlMemory_t *memory) {
   *memory = (nvmlMemory_t){.total = total, .free = total - used, .used = used};
   return OK;
 }
-nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t d, nvmlGpuFabricInfo_t *fabric) {
+static nvmlReturn_t fabric_info(nvmlDevice_t d, nvmlGpuFabricInfo_t *fabric) {
   int pending = on(idx(d), "fabric_pending");
   if (!pending && !on(idx(d), "nvswitch")) return NVML_ERROR_NOT_SUPPORTED;
   *fabric = (nvmlGpuFabricInfo_t){.state = pending ? NVML_GPU_FABRIC_STATE_IN_PROGRESS : NVML_GPU_FABRIC_STATE_COMPLETED,
                                   .status = number(idx(d), "fabric_code", OK)};
   return OK;
+}
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t d, nvmlGpuFabricInfo_t *fabric) { return fabric_info(d, fabric); }
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t d, nvmlGpuFabricInfoV_t *fabric) {
+  if (fabric->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+  nvmlGpuFabricInfo_t old = {0};
+  nvmlReturn_t ret = fabric_info(d, &old);
+  fabric->state = old.state, fabric->status = old.status;
+  return ret;
 }
 
 /* Health. A consumer card supports none of it, and leaves rubbish in the results. */
