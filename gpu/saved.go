@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
+	"strings"
 
 	"launcherd/internal/fleet"
 )
@@ -53,6 +55,7 @@ func parseSaved(text []byte) (fleet.Inventory, error) {
 	}
 
 	inv := saved.Inventory
+	inv.Kind = fleet.Kind(strings.ToLower(strings.TrimSpace(string(inv.Kind))))
 	inv.Devices = make([]fleet.Device, len(saved.Devices))
 	for i, s := range saved.Devices {
 		inv.Devices[i] = s.device(i)
@@ -64,6 +67,11 @@ func parseSaved(text []byte) (fleet.Inventory, error) {
 	return inv, mirrorLinks(inv)
 }
 
+var jsonKinds = map[reflect.Kind]string{
+	reflect.String: "text in quotes", reflect.Bool: "true or false", reflect.Float64: "a number",
+	reflect.Slice: "a list", reflect.Map: "an object", reflect.Struct: "an object",
+}
+
 // withLine turns the byte offset of a JSON error into a line.
 func withLine(err error, text []byte) error {
 	line := func(offset int64) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
@@ -71,7 +79,11 @@ func withLine(err error, text []byte) error {
 		return fmt.Errorf("line %d: it is not valid JSON: %w", line(syntax.Offset), err)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("line %d: %w", line(wrong.Offset), err)
+		if wrong.Type == reflect.TypeFor[fleet.Link]() {
+			return fmt.Errorf(`line %d: a link is text in quotes, such as "NV4"`, line(wrong.Offset))
+		}
+		key := wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:]
+		return fmt.Errorf("line %d: %q has a JSON %s where %s belongs", line(wrong.Offset), key, wrong.Value, cmp.Or(jsonKinds[wrong.Type.Kind()], "a whole number"))
 	}
 	return err
 }

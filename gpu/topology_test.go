@@ -71,6 +71,9 @@ func TestTableReadsAlikeHoweverItWasSaved(t *testing.T) {
 		"spaces":               edit("\t", "    "),
 		"no-break spaces":      edit("\t", "\u00a0 "),
 		"BOM and CRLF":         "\ufeff" + edit("\n", "\r\n"),
+		"CR alone":             edit("\n", "\r"),
+		"padded with NUL":      edit("\t1\t", "\t1\x00\t"),
+		"below other JSON":     "$ cat info\n{\"driver\": 580}\n" + table,
 		"UTF-16":               utf16,
 		"lower case":           strings.ToLower(table),
 		"double spaced":        edit("\n", "\n\n"),
@@ -101,34 +104,36 @@ func TestBadFileIsRefusedWithItsCause(t *testing.T) {
 		fmt.Fprintf(&wide, "GPU%d ", i)
 	}
 	for want, text := range map[string]string{
-		"holds no table of GPUs":                                      "",
-		"line 1: the table is incomplete: there is no header":         strings.Join(lines[1:], ""),
-		"line 1: the table is incomplete: its header names 3 GPUs":    strings.Join(lines[:3], ""),
-		"line 3: the table is incomplete: expected the row of GPU1":   edit(lines[2], ""),
-		"line 4: the table is incomplete: the row of GPU2 has 1 of":   strings.Join(lines[:3], "") + "GPU2 SYS",
-		"line 3: the table is incomplete or its lines are wrapped":    edit("\tPIX\t0-7", "\nPIX\t0-7"),
-		"line 3: the link between GPU0 and GPU1 is NV2 here, but NV4": edit("GPU1\tNV4", "GPU1\tNV2"),
-		`line 2: between GPU0 and GPU1, "OK" is not a link`:           edit("NV4", "OK"),
-		`line 4: the row of GPU2 has "PIX" in its own column`:         edit("NODE\t X ", "NODE\tPIX"),
-		"line 5: the row of GPU2 is one too many":                     edit(lines[3], lines[3]+lines[3]),
-		"line 10: a second table":                                     table + table,
-		"line 1: the header names GPU0 after GPU0":                    edit("\tGPU1", "\tGPU0"),
-		"names 65 GPUs, and the limit is 64":                          wide.String(),
-		"larger than 4 MiB":                                           strings.Repeat("\n", maxFileBytes+1),
-		"line 2: it is not valid JSON":                                "{\n\"devices\": [{},]}",
-		"line 2: json: cannot unmarshal string":                       "{\n" + `"devices": [{"memory_bytes": "80GB"}]}`,
-		"it has version 2":                                            `{"version": 2, "devices": {}}`,
-		"lists no devices":                                            `{}`,
-		`its kind is "npu"`:                                           `{"kind": "npu"}`,
-		"yet it lists devices":                                        `{"kind": "cpu", "devices": [{}]}`,
-		"lists 65 devices":                                            `{"devices": [{}` + strings.Repeat(",{}", maxDevices) + `]}`,
-		"two devices have the index 1":                                `{"devices": [{"index": 1}, {}]}`,
-		"has the index -1":                                            `{"devices": [{"index": -1}]}`,
-		"free_bytes 2 and memory_bytes 1":                             `{"devices": [{"memory_bytes": 1, "free_bytes": 2}]}`,
-		"the NUMA node -2":                                            `{"devices": [{"numa": -2}]}`,
-		"a link to 5":                                                 `{"devices": [{"links": {"5": "NV4"}}]}`,
-		`"fast" is not a link`:                                        `{"devices": [{"links": {"1": "fast"}}, {}]}`,
-		"between GPUs 0 and 1 is NV4 at one end and SYS at the other": `{"devices": [{"links": {"1": "NV4"}}, {"links": {"0": "SYS"}}]}`,
+		"holds no table of GPUs":                                        "",
+		"line 1: the table is incomplete: there is no header":           strings.Join(lines[1:], ""),
+		"line 1: the table is incomplete: its header names 3 GPUs":      strings.Join(lines[:3], ""),
+		"line 3: the table is incomplete: expected the row of GPU1":     edit(lines[2], ""),
+		"line 4: the table is incomplete: the row of GPU2 has 1 of":     strings.Join(lines[:3], "") + "GPU2 SYS",
+		"line 3: the table is incomplete or its lines are wrapped":      edit("\tPIX\t0-7", "\nPIX\t0-7"),
+		"line 3: the link between GPU0 and GPU1 is NV2 here, but NV4":   edit("GPU1\tNV4", "GPU1\tNV2"),
+		`line 2: between GPU0 and GPU1, "OK" is not a link`:             edit("NV4", "OK"),
+		`line 4: the row of GPU2 has "PIX" in its own column`:           edit("NODE\t X ", "NODE\tPIX"),
+		"line 5: the row of GPU2 is one too many":                       edit(lines[3], lines[3]+lines[3]),
+		"line 10: a second table":                                       table + table,
+		"line 1: the header names GPU0 after GPU0":                      edit("\tGPU1", "\tGPU0"),
+		"names 65 GPUs, and the limit is 64":                            wide.String(),
+		"larger than 4 MiB":                                             strings.Repeat("\n", maxFileBytes+1),
+		"line 2: it is not valid JSON":                                  "{\n\"devices\": [{},]}",
+		`line 3: "version" has a JSON number 1.0 where a whole number`:  "$ cat node.json\n{\n" + `"version": 1.0, "devices": [{}]}`,
+		`a link is text in quotes`:                                      `{"devices": [{"links": {"1": 4}}, {}]}`,
+		`line 2: "memory_bytes" has a JSON string where a whole number`: "{\n" + `"devices": [{"memory_bytes": "80GB"}]}`,
+		"it has version 2":                                              `{"version": 2, "devices": {}}`,
+		"lists no devices":                                              `{}`,
+		`its kind is "npu"`:                                             `{"kind": "npu"}`,
+		"yet it lists devices":                                          `{"kind": "cpu", "devices": [{}]}`,
+		"lists 65 devices":                                              `{"devices": [{}` + strings.Repeat(",{}", maxDevices) + `]}`,
+		"two devices have the index 1":                                  `{"devices": [{"index": 1}, {}]}`,
+		"has the index -1":                                              `{"devices": [{"index": -1}]}`,
+		"free_bytes 2 and memory_bytes 1":                               `{"devices": [{"memory_bytes": 1, "free_bytes": 2}]}`,
+		"the NUMA node -2":                                              `{"devices": [{"numa": -2}]}`,
+		"a link to 5":                                                   `{"devices": [{"links": {"5": "NV4"}}]}`,
+		`"fast" is not a link`:                                          `{"devices": [{"links": {"1": "fast"}}, {}]}`,
+		"between GPUs 0 and 1 is NV4 at one end and SYS at the other":   `{"devices": [{"links": {"1": "NV4"}}, {"links": {"0": "SYS"}}]}`,
 	} {
 		_, err := read(t, text)
 		wantError(t, err, want)
@@ -180,10 +185,12 @@ func TestSavedInventoryKeepsAllButWhatShouldEnd(t *testing.T) {
 	inv.Devices[2].Hold = fleet.Hold{Reason: "lent out"}
 	inv.Devices[3].Hold = fleet.Hold{Reason: "waiting", Passing: true}
 	inv.Devices[4].Hold, inv.Devices[4].Health = fleet.Hold{Reason: "quarantined", Kind: fleet.Quarantine}, fleet.Health{RemapFailed: true}
+	inv.Devices[5].Readings = &fleet.Readings{Celsius: new(60.0)}
 	text, err := json.Marshal(inv)
 	if err != nil {
 		t.Fatal(err)
 	}
+	inv.Devices[5].Readings = nil
 	inv.Devices[3].Hold, inv.Devices[4].Hold, inv.Devices[4].Health = fleet.Hold{}, fleet.Hold{}, fleet.Health{}
 	wantInventory(t, string(text), inv)
 }
@@ -194,6 +201,21 @@ func TestJSONWrittenByHandMayLeaveThingsOut(t *testing.T) {
 		fleet.Device{Index: 1, NUMA: 0, Links: map[int]fleet.Link{0: fleet.NVLink(4)}},
 	))
 	wantInventory(t, `{"kind": "cpu"}`, fleet.Inventory{Version: 1, Kind: fleet.CPU, Saved: true, Devices: []fleet.Device{}})
+}
+
+func TestJSONReadsAlikeHoweverItWasPasted(t *testing.T) {
+	const object = "{\n" + `"kind": "gpu", "devices": [{"links": {"1": "SYS"}}, {}]` + "\n}\n"
+	for _, text := range []string{
+		"```json\n" + object + "```\n",
+		"// node 7\n" + object,
+		"me@box:~$ launcherctl devices --json\r\n" + object + "me@box:~$ ",
+		strings.NewReplacer(`"gpu"`, `" GPU"`, "SYS", "sys ").Replace(object),
+	} {
+		wantInventory(t, text, saved(
+			fleet.Device{Index: 0, NUMA: fleet.UnknownNUMA, Links: map[int]fleet.Link{1: fleet.SYS}},
+			fleet.Device{Index: 1, NUMA: fleet.UnknownNUMA, Links: map[int]fleet.Link{0: fleet.SYS}},
+		))
+	}
 }
 
 // FuzzTopology checks that whatever is accepted is sound, and can be saved and read again.

@@ -40,7 +40,7 @@ func (l Link) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
 
 // UnmarshalText reads a cell of nvidia-smi's matrix, in any letter case.
 func (l *Link) UnmarshalText(text []byte) error {
-	name := strings.ToUpper(string(text))
+	name := strings.ToUpper(strings.TrimSpace(string(text)))
 	if name == "SOC" { // what old drivers print
 		name = "SYS"
 	}
