@@ -191,7 +191,7 @@ func TestHoldsOutlastTheDaemonAndAModelReturnsWhenTheyEnd(t *testing.T) {
 
 	n.start()
 	contains(t, n.awaitWorker("m/0", func(w api.Worker) bool { return w.Blocked }).Detail, "cordoned", "Xid 79")
-	equal(t, "what was lifted", gjson.Get(n.ctl("uncordon", "0", "--json"), "gpus.0.was.kind").Str, "cordon")
+	equal(t, "what was lifted", gjson.Get(n.ctl("uncordon", "0", "--json"), "devices.0.was.kind").Str, "cordon")
 	n.awaitWorker("m/0", readyOn(0))
 }
 
@@ -208,4 +208,17 @@ func TestASavedTableCanBeCordoned(t *testing.T) {
 		contains(t, o.stderr, want)
 	}
 	equal(t, "moves", gjson.Get(n.ctl("cordon", "0", "--json"), "workers|@ugly").Raw, `[{"id":"m/0","model":"m","from":[0],"to":[1]}]`)
+}
+
+func TestACordonSpeaksOfChipsAndOfTheRoomThatAFillLoses(t *testing.T) {
+	t.Parallel()
+	n, _ := tpuNode(t, "v6e", 4, "models.m = { model = 'org/m', replicas = 'fill', tensor_parallel = 2 }")
+	n.start()
+	n.awaitWorker("m/0", readyOn(0, 1))
+	n.awaitWorker("m/1", readyOn(2, 3))
+	equal(t, "output", n.ctl("cordon", "1"), "chip 1 is cordoned\nm/0 has left chip 0,1 and has no room: it starts again when enough devices are free\n")
+	n.awaitEvent("cordon", "chip 1 is cordoned")
+	contains(t, n.run("cordon", "4").stderr, "this node's chips (0,1,2,3)")
+	equal(t, "output", n.ctl("uncordon", "1"), "chip 1 is no longer cordoned\n")
+	n.awaitWorker("m/0", readyOn(0, 1))
 }

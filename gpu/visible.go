@@ -94,5 +94,5 @@ func Find(inv fleet.Inventory, entry string) (int, error) {
 	case strings.HasPrefix(prefix, "GPU-") && inv.Saved:
 		return 0, fmt.Errorf(`the saved topology has no GPU with the UUID %q (only "launcherctl devices --json" records UUIDs)`, entry)
 	}
-	return 0, fmt.Errorf("%q is not the index or UUID of any of this node's GPUs (%s)", entry, fleet.JoinIndexes(all))
+	return 0, fmt.Errorf("%q is not the index or UUID of any of this node's %ss (%s)", entry, inv.Kind.Noun(), fleet.JoinIndexes(all))
 }

@@ -16,13 +16,14 @@ import (
 func (a *app) cordonCommand() *cobra.Command {
 	var reason string
 	cmd := &cobra.Command{
-		Use:   "cordon GPU...",
-		Short: "Move the workers off some GPUs, and keep them off",
-		Long: "Move the workers off some GPUs, named by index or UUID, and wait until they have left.\n" +
-			"Requests in flight are finished. The GPUs stay unused until `uncordon`, even after a reboot.",
-		Args: someGPUs,
-		RunE: func(cmd *cobra.Command, gpus []string) error {
-			return a.cordon(cmd.Context(), gpus, strings.TrimSpace(reason))
+		Use:   "cordon DEVICE...",
+		Short: "Move the workers off some GPUs or TPU chips, and keep them off",
+		Long: "Move the workers off some GPUs or TPU chips, named by index or UUID, and wait until they have left.\n" +
+			"Requests in flight are finished. The devices stay unused until `uncordon`, even after a reboot.",
+		Example: `  launcherctl cordon 2 3 --reason "fan swap"`,
+		Args:    someDevices,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			return a.cordon(cmd.Context(), names, strings.TrimSpace(reason))
 		},
 	}
 	cmd.Flags().StringVar(&reason, "reason", "", "why, as `text` that status and devices show")
@@ -31,24 +32,25 @@ func (a *app) cordonCommand() *cobra.Command {
 
 func (a *app) uncordonCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "uncordon GPU...",
-		Short: "Let workers use cordoned or quarantined GPUs again",
-		Long: "Let workers use cordoned or quarantined GPUs again, named by index or UUID.\n" +
+		Use:   "uncordon DEVICE...",
+		Short: "Let workers use cordoned or quarantined devices again",
+		Long: "Let workers use cordoned or quarantined devices again, named by index or UUID.\n" +
 			"A GPU whose fault the driver still shows stays quarantined.",
-		Args: someGPUs,
-		RunE: func(cmd *cobra.Command, gpus []string) error { return a.uncordon(cmd.Context(), gpus) },
+		Example: "  sudo nvidia-smi --gpu-reset -i 3 && launcherctl uncordon 3",
+		Args:    someDevices,
+		RunE:    func(cmd *cobra.Command, names []string) error { return a.uncordon(cmd.Context(), names) },
 	}
 }
 
-func someGPUs(_ *cobra.Command, args []string) error {
+func someDevices(_ *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		return errors.New("name a GPU by its index or UUID; `launcherctl devices` lists them")
+		return health.ErrNoneNamed
 	}
 	return nil
 }
 
-// connectAbout is connectSoon for a command about GPUs, whose names it checks.
-func (a *app) connectAbout(ctx context.Context, gpus []string) (*api.Client, api.Status, error) {
+// connectAbout is connectSoon for a command about devices, whose names it checks.
+func (a *app) connectAbout(ctx context.Context, names []string) (*api.Client, api.Status, error) {
 	client, status, err := a.connectSoon(ctx)
 	if err != nil {
 		return nil, status, err
@@ -57,21 +59,21 @@ func (a *app) connectAbout(ctx context.Context, gpus []string) (*api.Client, api
 	if err != nil {
 		return nil, status, err
 	}
-	if _, err := health.Select(hardware.Inventory, gpus); err != nil {
+	if _, err := health.Select(hardware.Inventory, names); err != nil {
 		return nil, status, usageError{err}
 	}
 	return client, status, nil
 }
 
-func (a *app) cordon(ctx context.Context, gpus []string, reason string) error {
+func (a *app) cordon(ctx context.Context, names []string, reason string) error {
 	if err := health.CheckReason(reason); err != nil {
 		return usageError{err}
 	}
-	client, status, err := a.connectAbout(ctx, gpus)
+	client, status, err := a.connectAbout(ctx, names)
 	if err != nil {
 		return err
 	}
-	outcome, err := client.Cordon(ctx, gpus, reason)
+	outcome, err := client.Cordon(ctx, names, reason)
 	if err != nil {
 		return err
 	}
@@ -88,31 +90,31 @@ func (a *app) cordon(ctx context.Context, gpus []string, reason string) error {
 	return a.print(e, e.print)
 }
 
-func (a *app) uncordon(ctx context.Context, gpus []string) error {
-	client, _, err := a.connectAbout(ctx, gpus)
+func (a *app) uncordon(ctx context.Context, names []string) error {
+	client, _, err := a.connectAbout(ctx, names)
 	if err != nil {
 		return err
 	}
-	outcome, err := client.Uncordon(ctx, gpus)
+	outcome, err := client.Uncordon(ctx, names)
 	if err != nil {
 		return err
 	}
 	a.warnOf(outcome)
 	err = a.print(outcome, func(w io.Writer) {
-		for _, gpu := range outcome.GPUs {
+		for _, d := range outcome.Devices {
 			switch {
-			case gpu.Hold.Kind != "":
-			case gpu.Was.Kind == "":
-				fmt.Fprintf(w, "GPU %d was neither cordoned nor quarantined\n", gpu.Index)
+			case d.Hold.Kind != "":
+			case d.Was.Kind == "":
+				fmt.Fprintf(w, "%s %d was neither cordoned nor quarantined\n", outcome.Kind.Noun(), d.Index)
 			default:
-				fmt.Fprintf(w, "GPU %d is no longer %s\n", gpu.Index, gpu.Was.Reason)
+				fmt.Fprintf(w, "%s %d is no longer %s\n", outcome.Kind.Noun(), d.Index, d.Was.Reason)
 			}
 		}
 	})
 	var faults []error
-	for _, gpu := range outcome.GPUs {
-		if gpu.Hold.Kind != "" {
-			faults = append(faults, fmt.Errorf("the fault of GPU %d is still present, so it stays %s", gpu.Index, gpu.Hold.Reason))
+	for _, d := range outcome.Devices {
+		if d.Hold.Kind != "" {
+			faults = append(faults, fmt.Errorf("the fault of GPU %d is still present, so it stays %s", d.Index, d.Hold.Reason))
 		}
 	}
 	return errors.Join(err, errors.Join(faults...))

@@ -22,10 +22,11 @@ import (
 
 func (a *app) devicesCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "devices",
-		Short: "Show the GPUs or TPU chips, their health, their links and who uses them",
-		Long:  "Show the GPUs or TPU chips, their health, their links and who uses them. It needs no daemon.\nWith --json it prints a file that `devices.topology` can name.",
-		Args:  noArgs,
+		Use:     "devices",
+		Short:   "Show the GPUs or TPU chips, their health, their links and who uses them",
+		Long:    "Show the GPUs or TPU chips, their health, their links and who uses them. It needs no daemon.\nWith --json it prints a file that `devices.topology` can name.",
+		Example: "  launcherctl devices\n  launcherctl devices --json > node.json",
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			hardware, status, err := a.devices(cmd.Context())
 			if err != nil {

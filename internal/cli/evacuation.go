@@ -11,13 +11,13 @@ import (
 	"launcherd/internal/health"
 )
 
-// An evacuation follows the workers that a cordon drives off their GPUs.
+// An evacuation follows the workers that a cordon drives off their devices.
 type evacuation struct {
 	health.Outcome
 	Workers []move `json:"workers"`
 }
 
-// A move is what has become of one worker. With neither To nor Waits, it is no longer wanted.
+// A move is what has become of one worker. With neither To nor Waits, its model has been stopped, unloaded or removed.
 type move struct {
 	ID    string `json:"id"`
 	Model string `json:"model"`
@@ -35,9 +35,9 @@ func (e *evacuation) await(ctx context.Context, client *api.Client, show func(st
 		if err != nil {
 			return err
 		}
-		for _, gpu := range e.GPUs {
-			if d, listed := hardware.Device(gpu.Index); listed && d.Hold.Kind == "" {
-				return fmt.Errorf("GPU %d has been uncordoned meanwhile", gpu.Index)
+		for _, held := range e.Devices {
+			if d, listed := hardware.Device(held.Index); listed && d.Hold.Kind == "" {
+				return fmt.Errorf("%s has been uncordoned meanwhile", e.name(d.Index))
 			}
 		}
 		status, err := client.Status(ctx)
@@ -57,10 +57,10 @@ func (e *evacuation) await(ctx context.Context, client *api.Client, show func(st
 }
 
 func (e *evacuation) inTheWay(w api.Worker) bool {
-	return slices.ContainsFunc(e.GPUs, func(gpu health.Change) bool { return slices.Contains(w.Devices, gpu.Index) })
+	return slices.ContainsFunc(e.Devices, func(d health.Change) bool { return slices.Contains(w.Devices, d.Index) })
 }
 
-// follow adds the workers that are on the cordoned GPUs.
+// follow adds the workers that are on the cordoned devices.
 func (e *evacuation) follow(status api.Status) {
 	for _, m := range status.Models {
 		for _, w := range m.Workers {
@@ -79,6 +79,11 @@ func (e *evacuation) review(status api.Status) (pending []api.Worker, err error)
 		mv.To, mv.Waits = nil, ""
 		_, lacks := m.Wanting(func(w api.Worker) bool { return len(w.Devices) > 0 || w.Role == fleet.Frontend })
 		mv.unserved = lacks || len(m.Workers) == 0
+		// A model that fills the node lists only the workers that have room.
+		runs := len(m.Workers) > 0 && !slices.Contains([]string{"stopping", "unloaded"}, m.State)
+		if runs && !slices.ContainsFunc(m.Workers, func(w api.Worker) bool { return w.ID == mv.ID }) {
+			mv.Waits = "it starts again when enough devices are free"
+		}
 		for _, w := range m.Workers {
 			switch there := e.inTheWay(w); {
 			case w.ID != mv.ID:
@@ -89,7 +94,7 @@ func (e *evacuation) review(status api.Status) (pending []api.Worker, err error)
 			case w.Blocked:
 				mv.Waits = w.Detail
 			case w.FailedStarts > 0:
-				return nil, fmt.Errorf("the cordon stands, but on GPU %s %w", fleet.JoinIndexes(w.Devices), startError{w})
+				return nil, fmt.Errorf("the cordon stands, but on %s %w", e.name(w.Devices...), startError{w})
 			case w.State == fleet.Ready:
 				mv.To = w.Devices
 			default:
@@ -111,24 +116,29 @@ func describeMoves(pending []api.Worker) string {
 	return pending[0].ID + " is about to move"
 }
 
-func (e evacuation) print(w io.Writer) {
-	for _, gpu := range e.GPUs {
-		if gpu.Hold.Kind == fleet.Quarantine {
-			fmt.Fprintf(w, "GPU %d is cordoned, and also %s\n", gpu.Index, gpu.Hold.Reason)
+// name words some devices, as in "GPU 0,1".
+func (e *evacuation) name(indexes ...int) string {
+	return e.Kind.Noun() + " " + fleet.JoinIndexes(indexes)
+}
+
+func (e *evacuation) print(w io.Writer) {
+	for _, d := range e.Devices {
+		if d.Hold.Kind == fleet.Quarantine {
+			fmt.Fprintf(w, "%s is cordoned, and also %s\n", e.name(d.Index), d.Hold.Reason)
 		} else {
-			fmt.Fprintf(w, "GPU %d is %s\n", gpu.Index, gpu.Hold.Reason)
+			fmt.Fprintf(w, "%s is %s\n", e.name(d.Index), d.Hold.Reason)
 		}
 	}
 	for _, mv := range e.Workers {
-		switch from := fleet.JoinIndexes(mv.From); {
+		switch from := e.name(mv.From...); {
 		case mv.To != nil:
-			fmt.Fprintf(w, "%s has moved from GPU %s to GPU %s\n", mv.ID, from, fleet.JoinIndexes(mv.To))
+			fmt.Fprintf(w, "%s has moved from %s to %s\n", mv.ID, from, e.name(mv.To...))
 		case mv.Waits == "":
-			fmt.Fprintf(w, "%s has left GPU %s and is stopped\n", mv.ID, from)
+			fmt.Fprintf(w, "%s has left %s, and %s no longer runs\n", mv.ID, from, mv.Model)
 		case mv.unserved:
-			fmt.Fprintf(w, "%s has left GPU %s and has no room, so %s is not served: %s\n", mv.ID, from, mv.Model, mv.Waits)
+			fmt.Fprintf(w, "%s has left %s and has no room, so %s is not served: %s\n", mv.ID, from, mv.Model, mv.Waits)
 		default:
-			fmt.Fprintf(w, "%s has left GPU %s and has no room: %s\n", mv.ID, from, mv.Waits)
+			fmt.Fprintf(w, "%s has left %s and has no room: %s\n", mv.ID, from, mv.Waits)
 		}
 	}
 }

@@ -17,13 +17,17 @@ import (
 // maxReason is the most characters in a cordon's reason, which is quoted wherever its GPU is missed.
 const maxReason = 200
 
+// ErrNoneNamed is the error for a cordon or an uncordon of nothing.
+var ErrNoneNamed = errors.New("name a GPU by its index or UUID, or a TPU chip by its index; `launcherctl devices` lists them")
+
 // An Outcome is what a cordon or an uncordon has done.
 type Outcome struct {
-	GPUs    []Change `json:"gpus"`
-	Warning string   `json:"warning,omitempty"`
+	Kind    fleet.Kind `json:"kind"`
+	Devices []Change   `json:"devices"`
+	Warning string     `json:"warning,omitempty"`
 }
 
-// A Change is one GPU's cordon or quarantine, before and after.
+// A Change is one device's cordon or quarantine, before and after.
 type Change struct {
 	Index int        `json:"index"`
 	UUID  string     `json:"uuid,omitempty"`
@@ -46,7 +50,7 @@ func CheckReason(reason string) error {
 // name is an index, a UUID or the start of one, or several with commas between.
 func Select(inv fleet.Inventory, names []string) ([]fleet.Device, error) {
 	if len(inv.Devices) == 0 {
-		return nil, errors.New("this launcherd uses no GPU")
+		return nil, errors.New("this launcherd uses no GPU or TPU")
 	}
 	named := map[int]bool{}
 	for name := range strings.FieldsSeq(strings.ReplaceAll(strings.Join(names, " "), ",", " ")) {
@@ -57,7 +61,7 @@ func Select(inv fleet.Inventory, names []string) ([]fleet.Device, error) {
 		named[index] = true
 	}
 	if len(named) == 0 {
-		return nil, errors.New("name a GPU by its index or UUID; `launcherctl devices` lists them")
+		return nil, ErrNoneNamed
 	}
 	return slices.DeleteFunc(slices.Clone(inv.Devices), func(d fleet.Device) bool { return !named[d.Index] }), nil
 }
@@ -76,7 +80,7 @@ func (k *Keeper) Cordon(names []string, reason string) (Outcome, error) {
 		}
 		e.Reason = reason
 		k.set(append(rest, e))
-		k.tell("cordon", "%s is %s", nameOf(d.Index, d.UUID), e.hold().Reason)
+		k.tell("cordon", "%s is %s", k.nameOf(d.Index, d.UUID), e.hold().Reason)
 	})
 }
 
@@ -90,13 +94,13 @@ func (k *Keeper) Uncordon(ctx context.Context, names []string) (Outcome, error) 
 			e, rest, held := k.ledger.find(kind, d, k.last)
 			if held && (kind == fleet.Cordon || judge(d.Health).remedy == none) {
 				k.set(rest)
-				k.tell("uncordon", "%s is no longer %s", nameOf(d.Index, d.UUID), e.hold().Reason)
+				k.tell("uncordon", "%s is no longer %s", k.nameOf(d.Index, d.UUID), e.hold().Reason)
 			}
 			unchecked = unchecked || held && kind == fleet.Quarantine && probeErr != nil
 		}
 	})
 	if unchecked && outcome.Warning == "" {
-		outcome.Warning = fmt.Sprintf("this goes by the last readings of the GPUs: %v", probeErr)
+		outcome.Warning = fmt.Sprintf("this goes by the last readings of the devices: %v", probeErr)
 	}
 	return outcome, err
 }
@@ -105,15 +109,15 @@ func (k *Keeper) Uncordon(ctx context.Context, names []string) (Outcome, error) 
 func (k *Keeper) change(names []string, edit func(fleet.Device)) (outcome Outcome, err error) {
 	closed := k.update(func() bool {
 		var devices []fleet.Device
-		if k.last.Kind == "" {
-			err = errors.New("the GPUs have not been read yet; `launcherctl devices` says why")
+		if outcome.Kind = k.last.Kind; outcome.Kind == "" {
+			err = errors.New("the devices have not been read yet; `launcherctl devices` says why")
 		} else {
 			devices, err = Select(k.ledger.overlay(k.last), names)
 		}
 		for _, d := range devices {
 			edit(d)
 			after, _ := k.ledger.overlay(k.last).Device(d.Index)
-			outcome.GPUs = append(outcome.GPUs, Change{d.Index, d.UUID, ours(d.Hold), ours(after.Hold)})
+			outcome.Devices = append(outcome.Devices, Change{d.Index, d.UUID, ours(d.Hold), ours(after.Hold)})
 		}
 		return err == nil
 	})

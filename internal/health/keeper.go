@@ -145,7 +145,7 @@ func (k *Keeper) quarantine(d fleet.Device, v verdict) bool {
 		e.UUID, e.Since = cmp.Or(e.UUID, old.UUID), old.Since
 	}
 	k.set(append(rest, e))
-	k.warn("quarantine", "%s is %s", nameOf(e.Index, e.UUID), e.hold().Reason)
+	k.warn("quarantine", "%s is %s", k.nameOf(e.Index, e.UUID), e.hold().Reason)
 	return true
 }
 
@@ -178,9 +178,9 @@ func (k *Keeper) warn(kind, format string, args ...any) {
 	k.options.Record(fleet.Event{Kind: kind, Message: fmt.Sprintf(format, args...), Trouble: true})
 }
 
-func nameOf(index int, uuid string) string {
+func (k *Keeper) nameOf(index int, uuid string) string {
 	if uuid == "" {
-		return fmt.Sprint("GPU ", index)
+		return fmt.Sprint(k.last.Kind.Noun(), " ", index)
 	}
-	return fmt.Sprintf("GPU %d (%s)", index, uuid)
+	return fmt.Sprintf("%s %d (%s)", k.last.Kind.Noun(), index, uuid)
 }

@@ -73,7 +73,7 @@ func TestALostCardKeepsItsUUID(t *testing.T) {
 	r.restart()
 	equal(t, r.told("quarantine"), []string{"GPU 2 (GPU-20) is quarantined (lost to the driver; reboot the node)"})
 	equal(t, r.Hold(r.inv).Devices[2].UUID, uuid(2))
-	equal(t, r.uncordon(uuid(2)).GPUs[0].Hold.Kind, fleet.Quarantine)
+	equal(t, r.uncordon(uuid(2)).Devices[0].Hold.Kind, fleet.Quarantine)
 }
 
 func TestWarningsAreToldWhenTheyChange(t *testing.T) {
@@ -94,7 +94,7 @@ func TestUncordonGoesByFreshReadings(t *testing.T) {
 	r.inv.Devices[0].Health.Recovery = fleet.NeedsReset
 	r.probe()
 	r.cordon("", "0")
-	mentions(t, r.uncordon("0").GPUs[0].Hold.Reason, "the driver asks for a reset")
+	mentions(t, r.uncordon("0").Devices[0].Hold.Reason, "the driver asks for a reset")
 
 	r.inv.Devices[0].Health.Recovery = fleet.NeedsNothing
 	r.probeErr = errors.New("it hangs")
@@ -102,7 +102,7 @@ func TestUncordonGoesByFreshReadings(t *testing.T) {
 	equal(t, r.kinds(), "q...")
 
 	r.probeErr = nil
-	change := r.uncordon("0").GPUs[0]
+	change := r.uncordon("0").Devices[0]
 	equal(t, []fleet.HoldKind{change.Was.Kind, change.Hold.Kind}, []fleet.HoldKind{fleet.Quarantine, ""})
 	equal(t, r.kinds(), "....")
 }

@@ -52,7 +52,7 @@ func (k *Keeper) read(inv fleet.Inventory) {
 		before, _ := last.Device(d.Index)
 		for _, warning := range Warnings(d.Health) {
 			if !slices.Contains(Warnings(before.Health), warning) {
-				k.warn("health", "%s %s", nameOf(d.Index, d.UUID), warning)
+				k.warn("health", "%s %s", k.nameOf(d.Index, d.UUID), warning)
 			}
 		}
 		if d.UUID == "" && len(inv.Devices) == len(last.Devices) { // a lost card no longer tells it
@@ -63,7 +63,7 @@ func (k *Keeper) read(inv fleet.Inventory) {
 	if len(inv.Devices) < len(last.Devices) {
 		for _, d := range last.Devices {
 			if _, listed := withUUID(inv, d.UUID); !listed && d.UUID != "" {
-				k.warn("health", "the driver no longer lists %s, and may have renumbered the others: see dmesg", nameOf(d.Index, d.UUID))
+				k.warn("health", "the driver no longer lists %s, and may have renumbered the others: see dmesg", k.nameOf(d.Index, d.UUID))
 			}
 		}
 	}
