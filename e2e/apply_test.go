@@ -211,6 +211,44 @@ func TestARollbackCallsOffTheChangeThatIsUnderWay(t *testing.T) {
 	equal(t, "workers", n.identities("m"), before)
 }
 
+func TestARollbackAfterAChangeThatCameToNothingKeepsTheGoodOne(t *testing.T) {
+	t.Parallel()
+	for name, fail := range map[string]func(*node){
+		"refused": func(n *node) {
+			n.configure("nonsense = 1")
+			equal(n.t, "the exit status of the apply", n.run("apply").code, 2)
+		},
+		"undone, before a restart": func(n *node) {
+			n.configure(modelWith("m", faulty("fail:tp-heads")))
+			contains(n.t, n.run("apply").stderr, "has been undone")
+			n.restartDaemon()
+		},
+		"called off": func(n *node) {
+			n.configure(modelWith("m", faulty("wait-for:$DIR/never")))
+			applied := n.inBackground("apply")
+			n.await("the change is under way", func() bool { return n.status().Configuration.Changing })
+			n.ctl("rollback")
+			applied()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := serve(t, modelWith("m"))
+			n.apply(modelWith("m", "aliases = 'good'"))
+			fail(n)
+			o := n.run("rollback")
+			equal(t, "exit status", o.code, 1)
+			contains(t, o.stderr, "never took effect", "--force")
+			equal(t, "aliases", n.model("m").Aliases, []string{"good"})
+
+			n.ctl("rollback", "--force")
+			equal(t, "aliases once it is forced", n.model("m").Aliases, nil)
+			n.ctl("rollback")
+			equal(t, "aliases once that is taken back", n.model("m").Aliases, []string{"good"})
+		})
+	}
+}
+
 func TestAChangeOutlivesACrashOfTheDaemon(t *testing.T) {
 	t.Parallel()
 	n := serveOn(t, nvmltest.Node{GPUs: 2}, modelWith("m"))

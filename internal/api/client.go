@@ -60,9 +60,9 @@ func (c *Client) Change(ctx context.Context, verb string, t Target) error {
 	return err
 }
 
-// Begin begins an apply or a rollback.
-func (c *Client) Begin(ctx context.Context, verb string) (change.Report, error) {
-	return call[change.Report](ctx, c, http.MethodPost, verb, nil)
+// Begin begins an apply or a rollback. Only the latter minds force.
+func (c *Client) Begin(ctx context.Context, verb string, force bool) (change.Report, error) {
+	return call[change.Report](ctx, c, http.MethodPost, verb, changeOrder{force})
 }
 
 // Report says how far it has come. It has no ID if another daemon has taken over since.

@@ -42,7 +42,7 @@ type Traffic interface {
 // Changes is what changes the configuration of a running daemon.
 type Changes interface {
 	Apply() (change.Report, error)
-	Rollback() (change.Report, error)
+	Rollback(force bool) (change.Report, error)
 	Report(id string) change.Report
 	ReloadKeys() error
 	Standing() change.Standing
@@ -83,6 +83,10 @@ type eventQuery struct {
 	After int64 `json:"after"`
 }
 
+type changeOrder struct {
+	Force bool `json:"force,omitempty"`
+}
+
 type none struct{}
 
 type access bool
@@ -109,7 +113,7 @@ func (s *Server) HTTP() *http.Server {
 	s.routeTuner(mux)
 	route(mux, "POST /v1/leases", operators, s.heedLeases)
 	route(mux, "POST /v1/apply", operators, func(peer, none) (change.Report, error) { return s.Changes.Apply() })
-	route(mux, "POST /v1/rollback", operators, func(peer, none) (change.Report, error) { return s.Changes.Rollback() })
+	route(mux, "POST /v1/rollback", operators, func(_ peer, o changeOrder) (change.Report, error) { return s.Changes.Rollback(o.Force) })
 	route(mux, "POST /v1/change", operators, func(_ peer, id string) (change.Report, error) { return s.Changes.Report(id), nil })
 	route(mux, "GET /v1/outdated", operators, func(peer, none) (bool, error) { return s.Changes.Outdated(), nil })
 	route(mux, "POST /v1/keys/reload", operators, func(peer, none) (none, error) { return none{}, s.Changes.ReloadKeys() })

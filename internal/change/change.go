@@ -64,7 +64,7 @@ func New(first *config.Config, t Traffic) *Controller {
 	c.history = h
 	c.remember()
 	if files, err := config.Load(first.Path); err != nil {
-		c.notice = Standing{Notice: brokenNotice, Cause: err.Error()}
+		c.notice, c.history.fruitless = Standing{Notice: brokenNotice, Cause: err.Error()}, true
 	} else if h.rejects(files) && !files.Same(first) {
 		c.notice = Standing{Notice: rejectedNotice, Cause: h.why}
 	}
@@ -113,9 +113,8 @@ func (c *Controller) Apply() (Report, error) {
 		err = needsNewDaemon(c.current, files)
 	}
 	if err != nil {
-		r := Report{State: Refused}
-		r.blame(err)
-		c.record("refused", true, "the configuration is not applied: %v", err)
+		var r Report
+		c.refuse(&r, err)
 		return r, nil
 	}
 	return c.begin(&job{to: files, Report: Report{Warnings: files.Warnings}})
@@ -138,15 +137,15 @@ func needsNewDaemon(old, next *config.Config) error {
 }
 
 // Rollback begins to take back the change that is under way, or else the last one.
-func (c *Controller) Rollback() (Report, error) {
+// If that came to nothing, it takes force to go back beyond it.
+func (c *Controller) Rollback(force bool) (_ Report, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	target := c.history.previous
-	if c.underWay() {
-		target = c.history.good
-	}
-	if target == nil {
-		return Report{}, errors.New("there is no earlier configuration to go back to")
+	target := c.history.good
+	if !c.underWay() {
+		if target, err = c.history.earlier(force); err != nil {
+			return Report{}, err
+		}
 	}
 	return c.begin(&job{to: target, Report: Report{Rollback: true}})
 }

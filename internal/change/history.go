@@ -20,6 +20,10 @@ type history struct {
 	trial    *config.Config // one that has passed its checks, and that the workers are being changed to
 	rejected *config.Config // the last that was undone or rolled back, which no start takes up unasked
 	why      string
+
+	// The last change was refused, undone or called off. Whoever rolls back now most
+	// likely means that one, and would be surprised to lose the good one before it.
+	fruitless bool
 }
 
 // storedHistory keeps the files' texts, which every later release reads as it would the files themselves.
@@ -30,6 +34,8 @@ type storedHistory struct {
 	Trial    config.Snapshot `json:"trial,omitzero"`
 	Rejected config.Snapshot `json:"rejected,omitzero"`
 	Why      string          `json:"why,omitempty"`
+
+	Fruitless bool `json:"fruitless,omitempty"`
 }
 
 func historyPath(stateDir string) string { return filepath.Join(stateDir, "configuration.json") }
@@ -52,7 +58,7 @@ func readHistory(path, stateDir string) (h history, err error) {
 	if path, err = filepath.Abs(path); err != nil || good.Path != path {
 		return h, err
 	}
-	h = history{good: good, why: s.Why}
+	h = history{good: good, why: s.Why, fruitless: s.Fruitless}
 	h.previous, _ = s.Previous.Load() // one that is absent, or names a runtime that has gone, is not there to go back to
 	h.trial, _ = s.Trial.Load()
 	h.rejected, _ = s.Rejected.Load()
@@ -68,7 +74,7 @@ func (h history) write(current *config.Config) error {
 	}
 	return stored.WritePrivate(historyPath(current.StateDir), historyVersion, storedHistory{
 		Good: h.good.Snapshot, Keys: current.Access.Keys,
-		Previous: snapshot(h.previous), Trial: snapshot(h.trial), Rejected: snapshot(h.rejected), Why: h.why,
+		Previous: snapshot(h.previous), Trial: snapshot(h.trial), Rejected: snapshot(h.rejected), Why: h.why, Fruitless: h.fruitless,
 	})
 }
 
@@ -77,12 +83,24 @@ func (h history) rejects(c *config.Config) bool { return h.rejected != nil && h.
 // proved returns the history once c has proved itself.
 func (h history) proved(c *config.Config) history {
 	if !c.Same(h.good) {
-		h.previous = h.good
+		h.previous, h.fruitless = h.good, false
 	}
 	if h.good, h.trial = c, nil; h.rejects(c) {
 		h.rejected, h.why = nil, ""
 	}
 	return h
+}
+
+// earlier returns the configuration that a rollback goes to, when no change is under way.
+func (h history) earlier(force bool) (*config.Config, error) {
+	switch {
+	case h.previous == nil:
+		return nil, errors.New("there is no earlier configuration to go back to")
+	case h.fruitless && !force:
+		return nil, errors.New("the last change never took effect, so the configuration from before it serves already; " +
+			"`launcherctl rollback --force` also takes back the last change that succeeded")
+	}
+	return h.previous, nil
 }
 
 // First returns the configuration that a daemon starts on: that of the files at

@@ -88,7 +88,7 @@ func (c *Controller) carryOut(ctx context.Context, j *job) {
 		err = c.workers.Vet(ctx, j.to.Models, func(step string) { c.step(ctx, func() { j.Step = step }) })
 	}
 	if err != nil && !j.atStart {
-		c.step(ctx, func() { c.refuse(j, err) })
+		c.step(ctx, func() { c.refuse(&j.Report, err) })
 		return
 	}
 	var good *config.Config
@@ -112,10 +112,10 @@ func (c *Controller) carryOut(ctx context.Context, j *job) {
 	}
 }
 
-func (c *Controller) refuse(j *job, err error) {
-	j.blame(err)
-	j.State = Refused
-	j.cancel()
+func (c *Controller) refuse(r *Report, err error) {
+	r.blame(err)
+	r.State, c.history.fruitless = Refused, true
+	c.remember()
 	c.record("refused", true, "the configuration is not applied: %v", err)
 }
 
@@ -133,7 +133,8 @@ func (c *Controller) takeOver(j *job) (err error) {
 		j.State, j.Step = Changing, ""
 		c.commit(j)
 	} else if !j.atStart {
-		c.refuse(j, err)
+		c.refuse(&j.Report, err)
+		j.cancel()
 	}
 	return err
 }
@@ -147,6 +148,7 @@ func (c *Controller) commit(j *job) {
 		return
 	}
 	j.history, j.notice = c.history, c.notice
+	c.history.fruitless = true // unless this goes further than calling a change off
 	c.history, c.notice = c.history.proved(c.current), Standing{}
 	if files, err := config.Load(c.current.Path); err == nil && !files.Same(c.current) {
 		c.reject(files, "`launcherctl rollback` has taken them back")
@@ -179,6 +181,7 @@ func (c *Controller) undo(ctx context.Context, j *job, good *config.Config, caus
 		if j.State = Undoing; j.Rollback {
 			c.history, c.notice = j.history, j.notice
 		} else {
+			c.history.fruitless = true
 			c.reject(j.to, cause.Error())
 		}
 		c.history.trial = nil

@@ -25,21 +25,26 @@ func (a *app) applyCommand() *cobra.Command {
 			"at a time, and if a new one cannot answer, the whole change is undone.\n" +
 			"`launcherctl plan` shows what would happen.",
 		Args: noArgs,
-		RunE: a.reconfigure,
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.reconfigure(cmd, false) },
 	}
 }
 
 func (a *app) rollbackCommand() *cobra.Command {
-	return &cobra.Command{
+	var force bool
+	cmd := &cobra.Command{
 		Use:   "rollback",
 		Short: "Take back the apply that is under way, or the last one",
-		Long:  "Take back the apply that is under way, or else the last one. The files and the\nkeys stay as they are.",
-		Args:  noArgs,
-		RunE:  a.reconfigure,
+		Long: "Take back the apply that is under way, or else the last one. The files and the\n" +
+			"keys stay as they are. If the last one was refused, undone or called off, there is\n" +
+			"nothing to take back, and this fails unless it is forced.",
+		Args: noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.reconfigure(cmd, force) },
 	}
+	cmd.Flags().BoolVar(&force, "force", false, "after an apply that never took effect, take back the last one that did")
+	return cmd
 }
 
-func (a *app) reconfigure(cmd *cobra.Command, _ []string) error {
+func (a *app) reconfigure(cmd *cobra.Command, force bool) error {
 	ctx := cmd.Context()
 	client, status, err := a.connectSoon(ctx)
 	if err != nil {
@@ -50,7 +55,7 @@ func (a *app) reconfigure(cmd *cobra.Command, _ []string) error {
 	}
 	p := a.progress()
 	defer p.Done()
-	report, err := follow(ctx, client, cmd.Name(), p)
+	report, err := follow(ctx, client, cmd.Name(), force, p)
 	if err == nil && report.State == change.Done && report.Same {
 		err = revive(ctx, client, p)
 	}
@@ -75,14 +80,14 @@ func sameFile(a, b string) bool {
 }
 
 // follow begins a change, and returns its end or that of a later one that takes its place.
-func follow(ctx context.Context, client *api.Client, verb string, p *progress) (change.Report, error) {
-	report, err := client.Begin(ctx, verb)
+func follow(ctx context.Context, client *api.Client, verb string, force bool, p *progress) (change.Report, error) {
+	report, err := client.Begin(ctx, verb, force)
 	for ; err == nil; report, err = client.Report(ctx, report.ID) {
 		switch {
 		case report.Rollback && verb == "apply":
 			return report, errors.New("`launcherctl rollback` has called the change off")
 		case report.State == "" && verb == "apply": // the daemon has been reloaded, and the new one reads the same files
-			return follow(ctx, client, verb, p)
+			return follow(ctx, client, verb, force, p)
 		case report.State == "":
 			return report, errors.New("launcherd was reloaded meanwhile: `launcherctl status` says what is in force")
 		case report.State == change.Superseded:
