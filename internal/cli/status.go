@@ -16,22 +16,58 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	return &cobra.Command{
+	var watch bool
+	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show the models, their windows and their workers",
-		Args:  noArgs,
+		Long: "Show the models, their windows and their workers, and the address of the status page.\n" +
+			"With --watch it goes on until Ctrl-C, with rates, their recent course and the latest\n" +
+			"events, and waits for a daemon that is away. Where the output is not a terminal, that\n" +
+			"adds a line for each model every second or, with --json, one object.",
+		Example: "  launcherctl status --watch\n" +
+			"  launcherctl status --watch --json | jq .load.gemma.generated",
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, status, err := a.connect(cmd.Context())
+			ctx := cmd.Context()
+			if watch {
+				return unlessInterrupted(ctx, a.watch(ctx))
+			}
+			client, status, err := a.connect(ctx)
 			if err != nil {
 				return err
 			}
-			defer a.noteOutdated(cmd.Context(), client)
+			defer a.noteOutdated(ctx, client)
 			return a.print(status, func(w io.Writer) { printStatus(w, status, time.Now()) })
 		},
 	}
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "go on showing it, each second")
+	return cmd
 }
 
 func printStatus(w io.Writer, s api.Status, now time.Time) {
+	if printHeading(w, s); len(s.Models) == 0 {
+		return
+	}
+	models := newTable(w, "MODEL", "STATE", "WINDOW", "IN FLIGHT", "QUEUED", "SIGNAL")
+	workers := newTable(w, "WORKER", "STATE", "FOR", devicesHeader(s), "PID", "RESTARTS", "METRICS")
+	for _, m := range s.Models {
+		if m.Window == 0 { // no worker serves
+			m.Signal = ""
+		}
+		models.row(m.Name, m.State, m.Window, m.InFlight, m.Queued, m.Signal)
+		for _, worker := range m.Workers {
+			workers.row(labelOf(worker), worker.State, age(worker.Since, now), fleet.JoinIndexes(worker.Devices), unlessZero(worker.PID), worker.Restarts, worker.MetricsURL)
+		}
+	}
+	models.print()
+	workers.print()
+	printBands(w, s.Models)
+	printKeys(w, s.Keys)
+	printPlugins(w, s.Plugins)
+	printNotes(w, s, now)
+}
+
+func printHeading(w io.Writer, s api.Status) {
 	fmt.Fprintf(w, "launcherd %s serves on %s\n", s.Version, strings.Join(s.Endpoints, " and "))
 	if s.Page != "" {
 		fmt.Fprintln(w, "Its status page is at", s.Page)
@@ -46,16 +82,15 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 	}
 	if len(s.Models) == 0 {
 		fmt.Fprintln(w, "No model is configured.")
-		return
 	}
-	models := newTable(w, "MODEL", "STATE", "WINDOW", "IN FLIGHT", "QUEUED", "SIGNAL")
-	workers := newTable(w, "WORKER", "STATE", "FOR", strings.ToUpper(s.Inventory.Kind.Noun()+"s"), "PID", "RESTARTS", "METRICS")
-	notes := s.Inventory.Notes
+}
+
+func devicesHeader(s api.Status) string { return strings.ToUpper(s.Inventory.Kind.Noun() + "s") }
+
+// printNotes says in sentences what the tables have no room for.
+func printNotes(w io.Writer, s api.Status, now time.Time) {
+	notes := slices.Clone(s.Inventory.Notes)
 	for _, m := range s.Models {
-		if m.Window == 0 { // no worker serves
-			m.Signal = ""
-		}
-		models.row(m.Name, m.State, m.Window, m.InFlight, m.Queued, m.Signal)
 		if m.Reserve > 0 {
 			notes = append(notes, fmt.Sprintf("%s: the lowest priority waits while %d are in flight, to leave room for higher ones", m.Name, m.Reserve))
 		}
@@ -66,18 +101,17 @@ func printStatus(w io.Writer, s api.Status, now time.Time) {
 			notes = append(notes, m.Name+": "+warning)
 		}
 		for _, worker := range m.Workers {
-			workers.row(labelOf(worker), worker.State, age(worker.Since, now), fleet.JoinIndexes(worker.Devices), unlessZero(worker.PID), worker.Restarts, worker.MetricsURL)
 			notes = append(notes, workerNotes(worker, now)...)
 			if note := m.Name + ": the weights are at revision " + worker.Revision; worker.Revision != "" && !slices.Contains(notes, note) {
 				notes = append(notes, note)
 			}
 		}
 	}
-	models.print()
-	workers.print()
-	printBands(w, s.Models)
-	printKeys(w, s.Keys)
-	notes = append(notes, printPlugins(w, s.Plugins)...)
+	for _, p := range s.Plugins {
+		if p.Error != "" {
+			notes = append(notes, "plugin "+p.Name+": "+p.Error)
+		}
+	}
 	if len(notes) > 0 {
 		fmt.Fprintf(w, "\n%s\n", strings.Join(notes, "\n"))
 	}
@@ -111,15 +145,12 @@ func printKeys(w io.Writer, usage []fleet.KeyUsage) {
 	keys.print()
 }
 
-func printPlugins(w io.Writer, states []fleet.PluginState) (notes []string) {
+func printPlugins(w io.Writer, states []fleet.PluginState) {
 	plugins := newTable(w, "PLUGIN", "STATE", "PID", "RESTARTS", "CALLS", "FALLBACKS")
 	for _, p := range states {
-		if plugins.row(p.Name, p.State, unlessZero(p.PID), p.Restarts, p.Calls, p.Fallbacks); p.Error != "" {
-			notes = append(notes, "plugin "+p.Name+": "+p.Error)
-		}
+		plugins.row(p.Name, p.State, unlessZero(p.PID), p.Restarts, p.Calls, p.Fallbacks)
 	}
 	plugins.print()
-	return notes
 }
 
 func unlessZero(n int) string {
