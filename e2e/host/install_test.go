@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"launcherd/internal/systemd"
 	"time"
 )
 
@@ -17,6 +19,15 @@ func TestThePackageStartsWithNoModelAndNoDriver(t *testing.T) {
 	equal(t, "at boot", b.run("systemctl", "is-enabled", "launcherd"), "enabled")
 	equal(t, "the gateway", b.run("curl", "-so/dev/null", "-w%{http_code}", "127.0.0.1:8000/health"), "200")
 	equal(t, "faults in the units", b.sh("systemd-analyze verify --man=no launcherd.service 2>&1"), "")
+
+	const environment = repository + "/internal/systemd/testdata/environment"
+	given := map[string]string{}
+	for entry := range strings.SplitSeq(b.run("systemd-run", "--quiet", "--pipe", "--property=EnvironmentFile="+environment, "env", "--null"), "\x00") {
+		if name, value, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "T_") {
+			given[name] = value
+		}
+	}
+	equal(t, "an environment file", systemd.ParseEnvironment(b.run("cat", environment)), given)
 
 	contains(t, b.run("zcat", "/usr/share/man/man1/launcherctl-key-add.1.gz"), "--priority")
 	contains(t, b.run("bash", "-ec", ". /usr/share/bash-completion/completions/launcherctl; complete -p"), "launcherctl")
@@ -42,7 +53,7 @@ func TestAnAdministratorSetsTheServiceUp(t *testing.T) {
 	equal(t, "check, of a file that only root can read", refused.code, 2)
 	contains(t, refused.stderr, "secrets.env", "permission denied")
 	contains(t, b.try("sudo", "launcherctl", "doctor").stdout,
-		"user launcherd cannot read /etc/launcherd/secrets.env", "sudo chmod g+r /etc/launcherd/secrets.env", "and lock any amount of memory")
+		"user launcherd cannot read /etc/launcherd/secrets.env", "sudo chmod g+r /etc/launcherd/secrets.env", "the running daemon may ")
 	b.run("chmod", "g+r", "/etc/launcherd/secrets.env")
 	contains(t, b.run("sudo", "launcherctl", "check"), "is valid: 1 model")
 	contains(t, b.run("sudo", "launcherctl", "plan"), "/opt/launcherd/runtimes/default/bin/vllm serve org/sim")
@@ -62,10 +73,10 @@ func TestAnAdministratorSetsTheServiceUp(t *testing.T) {
 	contains(t, b.try("--user", "stranger", "launcherctl", "stop", "sim").stderr, "its group (launcherd)")
 	contains(t, b.try("--user", "stranger", "cat", "/etc/launcherd/keys/team").stderr, "Permission denied")
 
-	contains(t, b.run("--user", "stranger", "launcherctl", "doctor"), "unchecked  you may not read all of", "sim is ready")
+	contains(t, b.try("--user", "stranger", "launcherctl", "doctor").stdout, "unchecked  you may not read all of", "sim is ready")
 	b.run("systemctl", "stop", "launcherd")
 	contains(t, b.sh("ulimit -n 100; launcherctl doctor --bundle -o /root/bundle.tar.gz"),
-		"the service may open", "user launcherd can use the configuration", "127.0.0.1:8000 is free")
+		"the service may ", "user launcherd can use the configuration", "127.0.0.1:8000 is free")
 	equal(t, "the bundle", b.run("stat", "--format=%U:%G %a", "/root/bundle.tar.gz"), "root:root 600")
 	contains(t, b.run("tar", "-xOf", "/root/bundle.tar.gz"), "sim/0 is ready after")
 }

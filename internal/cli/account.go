@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"os/user"
@@ -12,11 +11,11 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/joho/godotenv"
 	"github.com/spf13/cobra"
 
 	"launcherd/internal/config"
 	"launcherd/internal/paths"
+	"launcherd/internal/systemd"
 )
 
 // servicePath is the PATH that systemd gives a service.
@@ -41,11 +40,10 @@ func (a *app) asService(cmd *cobra.Command) *cobra.Command {
 		if account == nil {
 			return nil
 		}
-		err := takeEnvironment(account)
-		if err == nil && os.Geteuid() == 0 {
-			err = takeRights(account)
+		if takeEnvironment(account); os.Geteuid() != 0 {
+			return nil
 		}
-		if err != nil {
+		if err := takeRights(account); err != nil {
 			return fmt.Errorf("cannot act as the service's user, %s: %w", account.Username, err)
 		}
 		return nil
@@ -53,7 +51,7 @@ func (a *app) asService(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-func takeEnvironment(account *user.User) error {
+func takeEnvironment(account *user.User) {
 	for _, entry := range os.Environ() {
 		if name, _, _ := strings.Cut(entry, "="); callersOwn.MatchString(name) {
 			os.Unsetenv(name)
@@ -66,12 +64,11 @@ func takeEnvironment(account *user.User) error {
 		os.Setenv(name, text)
 	}
 	for _, file := range append([]string{paths.SystemEnv}, unitSetting("EnvironmentFiles")...) {
-		// It is optional, and may be for root's eyes only.
-		if err := godotenv.Overload(file); err != nil && !errors.As(err, new(*fs.PathError)) {
-			return fmt.Errorf("%s has a line that is not NAME=value", file) // the parser would quote secrets
+		text, _ := os.ReadFile(file) // it is optional, and may be for root's eyes only
+		for name, value := range systemd.ParseEnvironment(string(text)) {
+			os.Setenv(name, value)
 		}
 	}
-	return nil
 }
 
 // callersOwn matches the variables that would lead away from the service's caches and token.

@@ -123,9 +123,8 @@ func (a *app) add(ctx context.Context, model importer.Model, dryRun bool) (err e
 	}
 	reader := 0
 	if account := a.serviceAccount(); account != nil { // whose runtimes count, and not the caller's
-		if reader, err = numericID(account.Uid), takeEnvironment(account); err != nil {
-			return err
-		}
+		reader = numericID(account.Uid)
+		takeEnvironment(account)
 	}
 
 	result := added{Name: model.Name, Secrets: append([]string{}, model.Secrets()...), Notes: append([]importer.Note{}, model.Notes...), Written: !dryRun}

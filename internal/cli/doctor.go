@@ -64,9 +64,9 @@ func (a *app) doctorCommand() *cobra.Command {
 func (a *app) doctorsHost(ctx context.Context) doctor.Host {
 	h := doctor.Host{Root: "/", Config: a.configFile(), Launcherd: findLauncherd()}
 	a.configPath = h.Config
-	var badEnvironment error
 	if account := a.serviceAccount(); account != nil {
-		h.Service, badEnvironment = account.Username, takeEnvironment(account)
+		h.Service = account.Username
+		takeEnvironment(account)
 		switch os.Geteuid() {
 		case 0:
 			h.AsService = func(f func()) error { return borrowRights(account, f) }
@@ -79,7 +79,7 @@ func (a *app) doctorsHost(ctx context.Context) doctor.Host {
 	}
 	h.Check = func(ctx context.Context) (errs, warnings config.Problems, err error) {
 		v, err := a.check(ctx)
-		return v.Errors, v.Warnings, cmp.Or(badEnvironment, err)
+		return v.Errors, v.Warnings, err
 	}
 	return h
 }
