@@ -18,6 +18,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"launcherd/internal/api"
 	"launcherd/internal/fleet"
 	"launcherd/internal/nvmlprobe/nvmltest"
 	"launcherd/internal/tputest"
@@ -175,6 +176,16 @@ func TestABundleHoldsNoSecretAndNoPrompt(t *testing.T) {
 		model = "org/serves"
 		runtime = "wrapped"
 		stages.terse = { user = "canary-stage" }
+		[runtimes.open]
+		command = ["$DIR/wrapper"]
+		transport = "tcp"
+		[models.reachable]
+		model = "org/reachable"
+		runtime = "open"
+		env.ENGINESIM_FAULTS = "fail:tp-heads"
+		[models.useless]
+		model = "org/useless"
+		env.ENGINESIM_FAULTS = "fail-inference"
 		[models.fails]
 		model = "s3://user:canary-url@bucket/model?signature=canary-query"
 		args = '''--max-num-seqs 7 --dtype float16 --hf-token canary-flag --hf-overrides '{"note":"canary-json"}' --chat-template '{{ "canary-template" }}' '''
@@ -184,7 +195,7 @@ func TestABundleHoldsNoSecretAndNoPrompt(t *testing.T) {
 		env.https_proxy = "http://user:canary-proxy@proxy.invalid"
 		env.ENGINESIM_FAULTS = %q`,
 		"say:loading;print-env;say:got canary-plain canary-file canary-flag canary-json canary-draft canary-inherited;"+
-			"say:via https://a:canary-unknown@h/?k=canary-signed Bearer canary-bearer hf_canary0123456789abcdef;fail:tp-heads"))
+			"say:via https://a:x/canary-unknown@h/?k=canary-signed Bearer canary-bearer hf_canary0123456789abcdef;fail:tp-heads"))
 	n.write("key", key)
 	n.write("secrets.env", "FROM_FILE=canary-file")
 	n.setenv("SOME_TOKEN=canary-inherited", "unremarkable=canary-ambient")
@@ -194,6 +205,11 @@ func TestABundleHoldsNoSecretAndNoPrompt(t *testing.T) {
 	n.start()
 	n.awaitWorker("fails/0", in(fleet.Failed))
 	n.awaitWorker("serves/0", in(fleet.Ready))
+	for _, id := range []string{"reachable/0", "useless/0"} {
+		n.awaitWorker(id, func(w api.Worker) bool { return w.FailedStarts > 0 })
+	}
+	n.ctl("stop", "useless")
+	n.ctl("stop", "reachable")
 	endpoint := n.endpoint()
 	ask := func(prompt string) reply {
 		return fetch(endpoint, "/v1/completions", completion("serves", prompt), "Authorization", "Bearer "+key, "X-Request-Id", "canary-id")
@@ -219,6 +235,9 @@ func TestABundleHoldsNoSecretAndNoPrompt(t *testing.T) {
 	}
 	contains(t, logs["fails/0, attempt 1"], "loading", "must be divisible by tensor parallel size")
 	contains(t, logs["serves/0, attempt 2"], "second try")
+	contains(t, logs["useless/0, attempt 1"], "non-default args:[hidden]")
+	lacks(t, logs["useless/0, attempt 1"], "startup complete")
+	contains(t, manifest.Get("left_out").Raw, "the log of reachable/0, attempt 1: it had a port")
 	equal(t, "the log of one that has served", logs["serves/0, attempt 1"], "")
 	equal(t, "args", decode[[]string](t, gjson.Get(files["configuration.json"], `models.#(name=="fails").args`).Raw),
 		[]string{"--max-num-seqs", "7", "--dtype", "float16", "--hf-overrides", "[hidden]", "--chat-template", "[hidden]"})

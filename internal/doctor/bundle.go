@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/systemd"
 	"launcherd/internal/version"
 )
 
@@ -52,6 +53,9 @@ func (f *Facts) WriteBundle(w io.Writer, now time.Time) error {
 		if value.Secret {
 			b.hide(value.Text)
 		}
+	}
+	for _, value := range systemd.ParseEnvironment(string(f.setup.environment)) {
+		b.hide(value)
 	}
 	for _, s := range f.history.starts { // which may have had other settings than today's
 		b.args(s.argv[max(0, slices.IndexFunc(s.argv, flagName.MatchString)):])

@@ -17,7 +17,8 @@ type daemon struct {
 	err      error
 	outdated bool           // the configuration's files have changed
 	events   []events.Entry // nil unless it has told them
-	unit     string         // what systemd says of the service, if the daemon does not answer
+	devices  []fleet.Device
+	unit     string // what systemd says of the service, if the daemon does not answer
 }
 
 var errNoSocket = errors.New("the daemon's socket is not known until the configuration can be read")
@@ -29,6 +30,8 @@ func askDaemon(ctx context.Context, h Host) (d daemon) {
 	if d.status, d.err = h.Daemon.Status(ctx); d.err == nil {
 		d.outdated, _ = h.Daemon.Outdated(ctx) // strangers are told neither
 		d.events, _ = h.Daemon.Events(ctx, 0)
+		seen, _ := h.Daemon.Devices(ctx)
+		d.devices = seen.Devices
 	} else if h.Service != "" {
 		d.unit, _ = output(ctx, "systemctl", "is-active", "launcherd") // it fails unless the answer is "active"
 	}

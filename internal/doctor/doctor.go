@@ -19,7 +19,7 @@ import (
 
 // A Host is what is to be examined, and the means to do it.
 type Host struct {
-	Root      string      // under which /proc, /dev/shm and Slurm's files are
+	Root      string      // under which /sys, /dev, the limits in /proc and Slurm's files are
 	Config    string      // the main file; empty for none
 	Launcherd string      // the program that probes
 	Daemon    *api.Client // nil if its socket is not known
@@ -54,13 +54,13 @@ type Facts struct {
 // Examine gathers the facts. It changes nothing, and fails only if it is interrupted or cannot take the service's rights.
 func Examine(ctx context.Context, h Host) (*Facts, error) {
 	f := &Facts{service: h.Service, stranger: h.Service != "" && h.AsService == nil}
-	f.setup, f.daemon, f.slurm = readSetup(h.Config), askDaemon(ctx, h), readHooks(h.Root)
+	f.setup, f.daemon, f.slurm = readSetup(h), askDaemon(ctx, h), readHooks(h.Root)
 	f.limits = readLimits(ctx, h, f.daemon.status.PID)
-	listeners, secrets := readListeners(h.Root), f.setup.files() // root sees more of these than the service does
+	listeners, secrets := readListeners(), f.setup.files() // root sees more of these than the service does
 
 	try := func() {
 		f.setup.check(ctx, h)
-		f.hardware, f.runtimes = readHardware(ctx, h, f.setup.config), readRuntimes(ctx, f.setup.config)
+		f.hardware, f.runtimes = readHardware(ctx, h, f.setup.config, f.daemon.devices), readRuntimes(ctx, f.setup.config)
 		f.ports = tryPorts(f.setup.config, listeners, f.daemon.status)
 		f.rights = tryRights(h, f.setup.config, secrets, f.hardware.inventory)
 		f.shm, f.disks = measure(filepath.Join(h.Root, "dev/shm")), measureDisks(f.setup.config)

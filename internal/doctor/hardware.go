@@ -35,8 +35,8 @@ type hardware struct {
 	kernel, system string // the releases of Linux and of the distribution
 }
 
-// readHardware looks at what the node has, whatever topology the configuration names.
-func readHardware(ctx context.Context, h Host, c *config.Config) (hw hardware) {
+// readHardware looks at what the node has, whatever topology the configuration names. told is what a daemon sees.
+func readHardware(ctx context.Context, h Host, c *config.Config, told []fleet.Device) (hw hardware) {
 	sysfs := cmp.Or(c.Sysfs, filepath.Join(h.Root, "sys"))
 	read, err := node.Inventory(&config.Config{Sysfs: sysfs}, h.Launcherd)
 	if hw.err = err; err == nil {
@@ -44,6 +44,13 @@ func readHardware(ctx context.Context, h Host, c *config.Config) (hw hardware) {
 	}
 	stored, _ := health.Stored(c.StateDir) // without the file, the faults that show now still count
 	hw.inventory = stored(hw.inventory)
+	for i, d := range hw.inventory.Devices { // not everyone may read the file, and the daemon may have failed to write it
+		for _, t := range told {
+			if t.BusID == d.BusID && t.Index == d.Index && (t.Hold.Kind == fleet.Cordon || t.Hold.Kind == fleet.Quarantine) {
+				hw.inventory.Devices[i].Hold = d.Hold.Or(t.Hold)
+			}
+		}
+	}
 	_, hw.hidden = os.LookupEnv("CUDA_VISIBLE_DEVICES")
 
 	release, _ := godotenv.Read(filepath.Join(h.Root, "etc/os-release")) // without it the system has no name

@@ -11,7 +11,6 @@ import (
 
 	"launcherd/internal/events"
 	"launcherd/internal/fleet"
-	"launcherd/internal/stored"
 	"launcherd/launcher"
 )
 
@@ -36,7 +35,7 @@ type start struct {
 func readHistory(stateDir string, told []events.Entry) history {
 	h := history{events: told}
 	if told == nil {
-		if h.events, h.err = stored.Read[[]events.Entry](filepath.Join(stateDir, "events.json"), 1); errors.Is(h.err, fs.ErrNotExist) {
+		if h.events, h.err = events.Stored(filepath.Join(stateDir, "events.json")); errors.Is(h.err, fs.ErrNotExist) {
 			h.err = nil
 		}
 	}

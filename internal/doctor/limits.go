@@ -73,7 +73,7 @@ func (l limits) judge(kind fleet.Kind, service bool) (findings []Finding) {
 			return
 		}
 		const dir = "/etc/systemd/system/launcherd.service.d"
-		findings = append(findings, f.mend("raise it in the unit, since systemd ignores limits.conf", "sudo mkdir -p "+dir,
+		findings = append(findings, f.mend("raise it in the unit, since systemd ignores limits.conf; in a container, raise its own too", "sudo mkdir -p "+dir,
 			`printf '%s\n' '[Service]' `+setting+" | sudo tee -a "+dir+"/limits.conf", "sudo systemctl daemon-reload", restartService))
 	}
 	if l.files < enoughFiles {

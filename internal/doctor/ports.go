@@ -5,59 +5,34 @@ import (
 	"fmt"
 	"net"
 	"os/user"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
-	"github.com/prometheus/procfs"
-
 	"launcherd/internal/api"
 	"launcherd/internal/config"
+	"launcherd/internal/proctree"
 )
 
-// A listener is a TCP socket that listens on this host.
+// A listener is who holds a port.
 type listener struct {
-	port string
 	user string
-	pid  int // zero if it is another user's, and the caller is not root
+	pid  int // zero if it cannot be seen
 	name string
 }
 
-func readListeners(root string) (listeners []listener) {
-	const listening = 10
-	proc, err := procfs.NewFS(filepath.Join(root, "proc"))
-	if err != nil {
-		return nil // and then a port's holder goes unnamed
-	}
-	holders := map[string]procfs.Proc{}
-	procs, _ := proc.AllProcs()
-	slices.SortFunc(procs, func(a, b procfs.Proc) int { return a.PID - b.PID }) // systemd shares its services' sockets, and should not win
-	for _, p := range procs {
-		open, _ := p.FileDescriptorTargets()
-		for _, target := range open {
-			holders[target] = p
-		}
-	}
-	v4, _ := proc.NetTCP()  //nolint:staticcheck // netlink would name no holder either
-	v6, _ := proc.NetTCP6() //nolint:staticcheck // likewise
-	for _, s := range slices.Concat(v4, v6) {
-		if s.St != listening {
-			continue
-		}
-		l := listener{port: strconv.FormatUint(s.LocalPort, 10), user: userName(s.UID)}
-		if p, ok := holders[fmt.Sprintf("socket:[%d]", s.Inode)]; ok {
-			l.pid = p.PID
-			l.name, _ = p.Comm()
-		}
-		listeners = append(listeners, l)
+// readListeners returns them by port.
+func readListeners() map[string]listener {
+	listeners := map[string]listener{}
+	for port, h := range proctree.Holders() {
+		listeners[strconv.Itoa(port)] = listener{userName(h.UID), h.PID, h.Name}
 	}
 	return listeners
 }
 
-func userName(uid uint64) string {
-	id := strconv.FormatUint(uid, 10)
+func userName(uid int) string {
+	id := strconv.Itoa(uid)
 	if u, err := user.LookupId(id); err == nil {
 		return u.Username
 	}
@@ -74,7 +49,7 @@ type port struct {
 
 type ports struct{ gateway, metrics []port }
 
-func tryPorts(c *config.Config, listeners []listener, status api.Status) (p ports) {
+func tryPorts(c *config.Config, listeners map[string]listener, status api.Status) (p ports) {
 	var ours []string
 	for _, endpoint := range status.Endpoints {
 		ours = append(ours, portOf(api.Address(endpoint).Addr))
@@ -85,10 +60,7 @@ func tryPorts(c *config.Config, listeners []listener, status api.Status) (p port
 		}
 	}
 	try := func(addr string) port {
-		p := port{addr: addr}
-		if i := slices.IndexFunc(listeners, func(l listener) bool { return l.port == portOf(addr) }); i >= 0 {
-			p.holder = listeners[i]
-		}
+		p := port{addr: addr, holder: listeners[portOf(addr)]}
 		if p.ours = slices.Contains(ours, portOf(addr)) || status.PID != 0 && p.holder.pid == status.PID; !p.ours {
 			var l net.Listener
 			if l, p.err = net.Listen("tcp", addr); p.err == nil {

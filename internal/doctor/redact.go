@@ -89,7 +89,7 @@ func (r *redactor) env(env fleet.Env) []string {
 
 // credentials match a lead, which stays, and then a secret.
 var credentials = []*regexp.Regexp{
-	regexp.MustCompile(`(://)[^\s/]+(@)`),
+	regexp.MustCompile(`(://)(?:[^\s/]*:\S*|[^\s/]+)(@)`),
 	regexp.MustCompile(`(://[^\s?]+\?)[^\s'"]+`),
 	regexp.MustCompile(`(?i)(\b(?:bearer|basic) )[\w.~+/=-]{8,}`),
 	regexp.MustCompile(`(\b(?:hf_|sk-))[\w-]{16,}`),

@@ -35,7 +35,7 @@ type file struct {
 }
 
 func tryFile(path string, use uint32) file {
-	f := file{path: path, user: userName(uint64(os.Getuid())), err: unix.Access(path, use)}
+	f := file{path: path, user: userName(os.Getuid()), err: unix.Access(path, use)}
 	if info, err := os.Stat(path); err == nil {
 		f.seen, f.mode, f.group = true, info.Mode(), strconv.Itoa(int(info.Sys().(*syscall.Stat_t).Gid))
 		if group, err := user.LookupGroupId(f.group); err == nil {
@@ -69,7 +69,7 @@ type rights struct {
 type socket struct{ itself, folder file }
 
 func tryRights(h Host, c *config.Config, secret map[string]bool, inv fleet.Inventory) rights {
-	r := rights{user: userName(uint64(os.Getuid())), secret: secret, closed: map[string]string{}}
+	r := rights{user: userName(os.Getuid()), secret: secret, closed: map[string]string{}}
 	for _, path := range slices.Sorted(maps.Keys(secret)) {
 		r.files, r.closed[path] = append(r.files, tryFile(path, unix.R_OK)), nearest(path)
 	}

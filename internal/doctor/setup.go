@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -20,15 +22,19 @@ type setup struct {
 
 	unread         config.Problems // why they could not be loaded
 	errs, warnings config.Problems
+
+	environment []byte // the service's file of variables
 }
 
-func readSetup(path string) setup {
-	c, err := config.Load(path)
-	if err == nil {
-		return setup{config: c}
+func readSetup(h Host) (s setup) {
+	var err error
+	if s.config, err = config.Load(h.Config); err != nil {
+		s.config, s.unread = &config.Config{Path: h.Config}, problemsOf(err)
+		s.config.StateDir, s.config.ControlSocket, _ = config.Places(h.Config) // its errors are among Load's
 	}
-	s := setup{config: &config.Config{Path: path}, unread: problemsOf(err)}
-	s.config.StateDir, s.config.ControlSocket, _ = config.Places(path) // its errors are among Load's
+	if h.Service != "" {
+		s.environment, _ = os.ReadFile(filepath.Join(h.Root, paths.SystemEnv)) // it is optional
+	}
 	return s
 }
 
@@ -99,8 +105,14 @@ func (s setup) judge(stranger bool) (findings []Finding) {
 	for _, p := range s.warnings {
 		findings = append(findings, Warning.relays(p.String()))
 	}
+	if exported.Match(s.environment) {
+		findings = append(findings, Warning.says("%s has lines that begin with `export`, which systemd ignores", paths.SystemEnv).
+			mend("remove that word", `sudo sed -i 's/^\s*export\s\+//' `+paths.SystemEnv, restartService))
+	}
 	return findings
 }
+
+var exported = regexp.MustCompile(`(?m)^\s*export\s`)
 
 // unconfigured stands for checks that go by the configuration.
 func unconfigured(what string) Finding {

@@ -180,6 +180,13 @@ func TestWhatAStrangerCannotReadIsUncheckedAndNotAFailure(t *testing.T) {
 	expect(t, r.judge("svc", false, true), Failure, "chgrp svc /etc/key")
 }
 
+func TestAVariableThatSystemdWouldIgnoreIsNamed(t *testing.T) {
+	s := setup{config: &config.Config{Path: "/etc/l.toml"}, environment: []byte("# export A=1\nB=export 2\n")}
+	expect(t, s.judge(false), OK)
+	s.environment = append(s.environment, "export https_proxy=http://proxy\n"...)
+	expect(t, s.judge(false), Warning, "systemd ignores")
+}
+
 func TestAModelsTroubleIsToldOnceWithTheLogThatHasIt(t *testing.T) {
 	retrying := api.Worker{ID: "m/0", State: fleet.Starting, Attempt: 3, Error: "no memory"}
 	twice := judgeModel(api.Model{State: "starting", Workers: []api.Worker{retrying, retrying}})

@@ -14,8 +14,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"launcherd/internal/proctree"
 )
 
 const lookEvery = 200 * time.Millisecond // at each task
@@ -101,7 +102,8 @@ func (k *keeper) attend(ctx context.Context, conn *net.UnixConn) {
 		case <-ctx.Done():
 		}
 	}()
-	for began, tick := startOf(task.PID), time.Tick(lookEvery); began != 0 && startOf(task.PID) == began && ctx.Err() == nil; {
+	// The kernels of older clusters have no pidfd to wait on.
+	for began, tick := proctree.Began(task.PID), time.Tick(lookEvery); began != 0 && proctree.Began(task.PID) == began && ctx.Err() == nil; {
 		<-tick
 	}
 }
@@ -121,14 +123,4 @@ func (k *keeper) count(change int) {
 	if k.tasks += change; k.tasks == 0 {
 		k.end()
 	}
-}
-
-// startOf returns when a process began, or zero if it has ended. The kernels of older clusters have no pidfd to wait on.
-func startOf(pid int) uint64 {
-	if p, err := procfs.NewProc(pid); err == nil {
-		if stat, err := p.Stat(); err == nil && stat.State != "Z" {
-			return stat.Starttime
-		}
-	}
-	return 0
 }

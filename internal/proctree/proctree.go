@@ -7,7 +7,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -64,20 +63,6 @@ func (t Tree) Work() Work {
 	return w
 }
 
-// Owns reports whether the tree's processes have every one of the sockets open.
-func (t Tree) Owns(inodes []uint64) bool {
-	var open []string
-	for _, stat := range t {
-		if p, err := procfs.NewProc(stat.PID); err == nil {
-			targets, _ := p.FileDescriptorTargets() // it may have just ended
-			open = append(open, targets...)
-		}
-	}
-	return !slices.ContainsFunc(inodes, func(inode uint64) bool {
-		return !slices.Contains(open, "socket:["+strconv.FormatUint(inode, 10)+"]")
-	})
-}
-
 // A FileID tells one file from all others that exist.
 type FileID struct{ Device, Inode uint64 }
 
@@ -99,22 +84,14 @@ func (t Tree) SharedFiles() map[FileID]bool {
 	return files
 }
 
-// Listeners returns the inodes of the sockets that listen on a TCP port.
-func Listeners(port int) []uint64 {
-	const listening = 0x0a
-	fs, err := procfs.NewDefaultFS()
-	if err != nil {
-		return nil
-	}
-	v4, _ := fs.NetTCP()  //nolint:staticcheck // netlink would be quicker, but this runs only while a TCP worker starts
-	v6, _ := fs.NetTCP6() //nolint:staticcheck // as above; the file is absent without IPv6
-	var inodes []uint64
-	for _, s := range append(v4, v6...) {
-		if s.St == listening && s.LocalPort == uint64(port) {
-			inodes = append(inodes, s.Inode)
+// Began returns when a process began, in ticks since the boot, or zero if it has ended.
+func Began(pid int) uint64 {
+	if p, err := procfs.NewProc(pid); err == nil {
+		if stat, err := p.Stat(); err == nil && stat.State != "Z" {
+			return max(stat.Starttime, 1)
 		}
 	}
-	return inodes
+	return 0
 }
 
 // AwaitExit reports true as soon as a process has ended, though it be no child

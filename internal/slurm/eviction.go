@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/proctree"
 )
 
 const pollEvery = 200 * time.Millisecond
@@ -121,14 +122,7 @@ func orphaned(d fleet.Device, exists func(pid int) bool) int64 {
 	return held
 }
 
-func exists(pid int) bool {
-	p, err := procfs.NewProc(pid)
-	if err != nil {
-		return false
-	}
-	stat, err := p.Stat()
-	return err == nil && stat.State != "Z"
-}
+func exists(pid int) bool { return proctree.Began(pid) != 0 }
 
 // running returns the processes of the daemon's workers, which carry the folder of
 // their records in their environment. Only those of the daemon's own user are read.
