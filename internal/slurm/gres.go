@@ -22,6 +22,12 @@ func (n Node) confines() bool {
 		slices.Contains([]string{"yes", "true", "up", "1"}, strings.ToLower(cgroup.Value("ConstrainDevices")))
 }
 
+// runsHooksInJobs reports whether the prolog is confined as the job is.
+func (n Node) runsHooksInJobs() bool {
+	conf, _ := ReadConf(FindConf("/", n.Conf))
+	return strings.Contains(strings.ToLower(conf.Value("PrologFlags")), "runinjob") && n.confines()
+}
+
 // minors returns the device file of each GPU, in the order by which Slurm numbers them.
 // That order comes of gres.conf, the types in slurm.conf and AutoDetect together, so slurmd is asked for it.
 func (n Node) minors(ctx context.Context) ([]int, error) {

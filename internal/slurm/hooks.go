@@ -36,6 +36,9 @@ func (h Hooks) Prolog(ctx context.Context, job Job, limit time.Duration) error {
 	if len(job.gpus) == 0 {
 		return nil
 	}
+	if h.Node.runsHooksInJobs() {
+		job, h.Probe = h.identify(ctx, job), h.daemonsInventory
+	}
 	inv, err := h.Probe(ctx)
 	if err != nil {
 		h.Warn(err)
@@ -55,6 +58,23 @@ func (h Hooks) Prolog(ctx context.Context, job Job, limit time.Duration) error {
 	err = fmt.Errorf("GPU %s was not freed for job %d in %s: %w", fleet.JoinIndexes(lease.GPUs), job.ID, limit, err)
 	// Left to itself, Slurm would give "Prolog error" as the reason.
 	return errors.Join(err, h.drain(ctx, prologMark+oneLine(err.Error())))
+}
+
+// identify is for a prolog that is confined with its job. The driver shows it only
+// the job's GPUs, numbered from zero, so their UUIDs are all that it can go by.
+func (h Hooks) identify(ctx context.Context, job Job) Job {
+	if own, _ := h.Probe(ctx); len(own.Devices) == len(job.gpus) { // otherwise there are still Slurm's numbers
+		job.names = nil
+		for _, d := range own.Devices {
+			job.names = append(job.names, d.UUID)
+		}
+	}
+	return job
+}
+
+func (h Hooks) daemonsInventory(ctx context.Context) (fleet.Inventory, error) {
+	hardware, err := ask(ctx, h.Socket, (*api.Client).Devices)
+	return hardware.Inventory, err
 }
 
 func (h Hooks) numbering(ctx context.Context) numbering {
@@ -79,13 +99,18 @@ func (h Hooks) Epilog(ctx context.Context, job Job) {
 	}
 }
 
-// tell has the daemon read the leases, on a new connection, since another daemon may have taken over.
+// tell has the daemon read the leases.
 func (h Hooks) tell(ctx context.Context, lease string) (api.Status, error) {
+	return ask(ctx, h.Socket, func(c *api.Client, ctx context.Context) (api.Status, error) { return c.HeedLeases(ctx, lease) })
+}
+
+// ask uses a new connection each time, since another daemon may have taken over.
+func ask[T any](ctx context.Context, socket string, question func(*api.Client, context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
-	client := api.NewClient(h.Socket)
+	client := api.NewClient(socket)
 	defer client.Close()
-	return client.HeedLeases(ctx, lease)
+	return question(client, ctx)
 }
 
 // drain leaves alone a node that someone else has taken out of service.

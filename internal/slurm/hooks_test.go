@@ -2,7 +2,10 @@ package slurm
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -82,6 +85,27 @@ func TestFaultsThatLeaveTheGPUsFreeDrainNoNode(t *testing.T) {
 	b.Probe = func(context.Context) (fleet.Inventory, error) { return fleet.Inventory{}, errors.New("no driver") }
 	must(t, b.Prolog(t.Context(), Job{ID: 1, gpus: []int{0}}, 0))
 	equal(t, "warnings, of the driver, slurmd and the lease", len(b.warnings), 3)
+}
+
+// Under RunInJob the prolog's driver shows only the job's card, as GPU 0.
+func TestAConfinedPrologGoesByTheDaemonsNumbers(t *testing.T) {
+	b := newBench(t)
+	must(t, os.WriteFile(b.Node.Conf, []byte("TaskPlugin=task/cgroup\nPrologFlags=RunInJob"), 0o644))
+	must(t, os.WriteFile(b.Node.Path+"/cgroup.conf", []byte("ConstrainDevices=yes"), 0o644))
+	b.command("slurmd", "echo Gres Name=gpu Count=4 File=/dev/nvidia[0-3]")
+	card := crossed().Devices[2]
+	card.Index = 0
+	b.Probe = func(context.Context) (fleet.Inventory, error) {
+		return fleet.Inventory{Kind: fleet.GPU, Devices: []fleet.Device{card}}, nil
+	}
+	listener, err := net.Listen("unix", b.Socket)
+	must(t, err)
+	daemon := http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(crossed()) })}
+	go daemon.Serve(listener) //nolint:errcheck // it ends when it is closed
+	defer daemon.Close()
+
+	must(t, b.Prolog(t.Context(), Job{ID: 1, gpus: []int{*card.Minor}}, 0))
+	equal(t, "holds", holds(b.Leases.Ledger(b.Socket, b.StateDir)), "||job 1|")
 }
 
 func TestTheHealthCheckTakesBackOnlyItsOwnDrain(t *testing.T) {
