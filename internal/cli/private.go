@@ -46,7 +46,7 @@ func (a *app) startPrivate(ctx context.Context, adhoc config.Adhoc) (*private, a
 	progress := a.progress()
 	defer progress.Done()
 	p := &private{log: a.log, exited: make(chan struct{})}
-	adhoc.Base, adhoc.Granted = a.configPath, os.Getenv("SLURM_JOB_ID") != ""
+	adhoc = a.situate(adhoc)
 	if err := p.makeFolders(); err != nil {
 		return nil, api.Status{}, err
 	}
@@ -75,6 +75,12 @@ func (a *app) startPrivate(ctx context.Context, adhoc config.Adhoc) (*private, a
 		}
 	}
 	return nil, status, cmp.Or(p.stop(), err)
+}
+
+// situate adds what a private launcher takes from where it is run.
+func (a *app) situate(adhoc config.Adhoc) config.Adhoc {
+	adhoc.Base, adhoc.Granted = a.configPath, slurmJob() != ""
+	return adhoc
 }
 
 func (p *private) makeFolders() (err error) {
@@ -135,11 +141,6 @@ func (p *private) environ(progress *progress) []string {
 		env = append(env, "CUDA_VISIBLE_DEVICES=")
 	}
 	return env
-}
-
-func jobWithoutGPUs() bool {
-	_, given := os.LookupEnv("CUDA_VISIBLE_DEVICES")
-	return !given && os.Getenv("SLURM_JOB_ID") != ""
 }
 
 // awaitReady waits for every model that loads unasked.

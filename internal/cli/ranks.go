@@ -77,8 +77,8 @@ func (a *app) join(ctx context.Context, place ranks.Place, adhoc config.Adhoc) (
 	if err != nil {
 		return nil, usageError{err}
 	}
-	adhoc.Base, adhoc.Key, adhoc.Granted = a.configPath, "the job's own", os.Getenv("SLURM_JOB_ID") != ""
-	c, err := adhoc.Load()
+	adhoc.Key = "the job's own" // which startJob makes; with one, the configuration's are not read
+	c, err := a.situate(adhoc).Load()
 	if err != nil {
 		return nil, err
 	} else if len(c.Models) > 1 || cmp.Or(adhoc.Replicas, "1") != "1" {

@@ -95,7 +95,7 @@ func printWelcome(w io.Writer, status api.Status, socket string) {
 	slices.Sort(devices)
 	where := "the CPU"
 	if len(devices) > 0 {
-		where = "GPU " + fleet.JoinIndexes(devices)
+		where = status.Inventory.Kind.Noun() + " " + fleet.JoinIndexes(devices)
 	}
 	fmt.Fprintf(w, "%s is ready on %s, at %s. Try it:\n\n%s\n\n", m.Name, where, endpoint, line)
 	if status.Page != "" {

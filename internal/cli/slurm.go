@@ -1,6 +1,18 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+// slurmJob returns the ID of the job that this process is part of, or "".
+func slurmJob() string { return os.Getenv("SLURM_JOB_ID") }
+
+func jobWithoutGPUs() bool {
+	_, given := os.LookupEnv("CUDA_VISIBLE_DEVICES")
+	return !given && slurmJob() != ""
+}
 
 func (a *app) slurmCommand() *cobra.Command {
 	cmd := &cobra.Command{

@@ -64,7 +64,7 @@ func catalogue() string {
 }
 
 func (a *app) taskProlog(ctx context.Context) error {
-	job := os.Getenv("SLURM_JOB_ID")
+	job := slurmJob()
 	pid, err := strconv.Atoi(os.Getenv("SLURM_TASK_PID"))
 	if job == "" || err != nil {
 		return errors.New("SLURM_JOB_ID and SLURM_TASK_PID are not set: this is for TaskProlog in slurm.conf, and `launcherctl run` for everything else")
