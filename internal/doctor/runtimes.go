@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"launcherd/internal/config"
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
+	"launcherd/internal/install"
 )
 
 // A runtime is an engine as it is installed.
@@ -19,6 +21,7 @@ type runtime struct {
 	used     bool   // by a model
 	program  string // empty if it cannot be run
 	compiler bool   // is on the workers' PATH
+	forCPU   bool   // `runtime install` built it so, although its PyTorch has CUDA
 	compat   bool   // CUDA's forward-compatibility libraries are asked for
 
 	engine    string // what the container program says of its version
@@ -54,6 +57,8 @@ func readRuntime(ctx context.Context, m fleet.Model, used bool) runtime {
 	case len(r.Command) > 0:
 		r.program, _ = exec.LookPath(r.Command[0])
 		r.Environment = vllm.ReadEnvironment(r.Command[0])
+		installed, _ := install.List(filepath.Join(r.Command[0], "../../..")) // it may be from elsewhere
+		r.forCPU = slices.ContainsFunc(installed, func(i install.Runtime) bool { return i.Command == r.Command[0] && i.Target == install.CPU })
 	}
 	env := environOf(m)
 	r.compat = slices.Contains([]string{"1", "true"}, strings.ToLower(env.Get("VLLM_ENABLE_CUDA_COMPATIBILITY"))) || strings.Contains(env.Get("LD_LIBRARY_PATH"), "/compat")
@@ -89,24 +94,24 @@ func (r runtime) judge(inv fleet.Inventory) []Finding {
 	if r.Container != nil {
 		return r.judgeContainer()
 	}
-	install := command("launcherctl", "runtime", "install", r.Name)
+	installIt := command("launcherctl", "runtime", "install", r.Name)
 	switch {
 	case len(r.Command) == 0:
-		return only(Failure.says("is not installed").mend("install it, under sudo if it is for the service, or set its `command`", install))
+		return only(Failure.says("is not installed").mend("install it, under sudo if it is for the service, or set its `command`", installIt))
 	case r.program == "":
-		return only(Failure.says("has the command %s, which cannot be run", r.Command[0]).mend("correct its `command`, or remove that and install vLLM", install))
+		return only(Failure.says("has the command %s, which cannot be run", r.Command[0]).mend("correct its `command`, or remove that and install vLLM", installIt))
 	case len(r.Packages) == 0:
 		return only(Unchecked.says("runs %s, which is in no virtual environment with vLLM, so its versions are not known", r.program))
 	}
 	findings := only(OK.says("has %s", r.versions()))
 	replace := func(f Finding, how string) {
-		findings = append(findings, f.mend(how+"install the build for this node, and remove any `command`", install+" --replace"))
+		findings = append(findings, f.mend(how+"install the build for this node, and remove any `command`", installIt+" --replace"))
 	}
 	switch driver, torch := numbers(inv.CUDA), numbers(r.CUDA); {
 	case inv.Kind == fleet.TPU && !r.Release.TPU:
 		replace(Failure.says("is not built for TPUs"), "")
 	case inv.Kind != fleet.GPU:
-	case r.Release.TPU || r.Packages["torch"] != "" && r.CUDA == "":
+	case r.forCPU || r.Release.TPU || r.Packages["torch"] != "" && r.CUDA == "":
 		replace(Failure.says("is not built for CUDA"), "")
 	case r.CUDA == "" || inv.CUDA == "":
 		findings = append(findings, Unchecked.says("or the driver does not tell its version of CUDA, so they are not compared"))
@@ -145,7 +150,9 @@ func (r runtime) versions() string {
 			found = append(found, p[1]+" "+version)
 		}
 	}
-	if r.CUDA != "" {
+	if r.forCPU {
+		return strings.Join(found, ", ") + ", built for the CPU"
+	} else if r.CUDA != "" {
 		return strings.Join(found, ", ") + " for CUDA " + r.CUDA
 	}
 	return strings.Join(found, ", ")

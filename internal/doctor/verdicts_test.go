@@ -124,6 +124,7 @@ func TestARuntimeIsHeldToTheNode(t *testing.T) {
 	expect(t, judge(node, func(r *runtime) { r.CUDA = "14.0" }), Failure, "needs CUDA 14.0", "--replace")
 	expect(t, judge(node, func(r *runtime) { r.CUDA, r.compat = "14.0", true }), Warning, "compatibility")
 	expect(t, judge(node, func(r *runtime) { r.CUDA = "" }), Failure, "not built for CUDA")
+	expect(t, judge(node, func(r *runtime) { r.forCPU = true }), Failure, "not built for CUDA")
 	expect(t, judge(node, func(r *runtime) { r.compiler = false }), Failure, "gcc")
 	expect(t, judge(node, func(r *runtime) { r.Packages = nil }), Unchecked)
 	expect(t, judge(node, func(r *runtime) { r.Command = nil }), Failure, "launcherctl runtime install default")
