@@ -123,6 +123,24 @@ func TestAPluginBuiltByFollowingThePage(t *testing.T) {
 		})
 	}
 
+	t.Run("is started again by apply once it has been rebuilt", func(t *testing.T) {
+		t.Parallel()
+		n := newNode(t, strings.NewReplacer(`"/path/to/triage"`, `"/bin/sh", "$DIR/triage.sh"`, "50ms", "10s").Replace(pluginPage(t, "toml")))
+		n.write("triage.sh", "exec "+triage)
+		n.start()
+		n.awaitReady()
+		old := n.awaitPlugin(0)
+		n.ctl("apply")
+		equal(t, "the plugin after an apply that changes nothing", n.plugin(), old)
+
+		n.write("triage.sh", "echo the second build; exec "+triage)
+		n.ctl("apply")
+		n.awaitPlugin(1)
+		contains(t, n.read("daemon.log"), "the second build")
+		answered(t, n.complete("smol", long), http.StatusRequestEntityTooLarge)
+		equal(t, "its failures", len(n.events("plugin-failed")), 0)
+	})
+
 	t.Run("dies with a daemon that is killed", func(t *testing.T) {
 		n := serveWith(t, "50ms")
 		pid := n.plugin().PID

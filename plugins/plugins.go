@@ -60,6 +60,7 @@ type Request struct {
 // A Worker is an engine that can take the request.
 type Worker struct {
 	ID       string  // such as "gemma/0"; it outlasts restarts
+	Replica  int     // the number in its ID
 	InFlight int     // sequences that the daemon has sent it, as of now
 	Running  int     // sequences in its batch, as the engine last reported
 	Waiting  int     // sequences in its own queue, likewise

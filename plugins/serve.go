@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
@@ -87,8 +88,9 @@ func requestOf(q *wire.RouteRequest) Request {
 func workersOf(q *wire.RouteRequest) []Worker {
 	workers := make([]Worker, len(q.Workers))
 	for i, w := range q.Workers {
+		replica, _ := strconv.Atoi(w.Id[strings.LastIndexByte(w.Id, '/')+1:])
 		workers[i] = Worker{
-			ID: w.Id, InFlight: int(w.InFlight), Running: int(w.Running), Waiting: int(w.Waiting),
+			ID: w.Id, Replica: replica, InFlight: int(w.InFlight), Running: int(w.Running), Waiting: int(w.Waiting),
 			KVUsage: w.KvUsage, Cached: w.Cached,
 		}
 	}

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 		fmt.Println("printed before the handshake")
 		plugins.Serve(plugins.Plugin{Route: obey, Headers: strings.Split(os.Getenv("TEST_HEADERS"), ","), Prompt: true})
 	case "daemon":
-		Start(specOf(os.Args[1:]...), os.Environ(), func(e fleet.Event) { fmt.Println(e.Kind) }, slog.Default())
+		start(specOf(os.Args[1:]...), os.Environ(), func(e fleet.Event) { fmt.Println(e.Kind) }, slog.Default())
 		select {}
 	default:
 		m.Run()
@@ -117,7 +117,7 @@ type rig struct {
 func launch(t testing.TB, spec fleet.Plugin) *rig {
 	r := &rig{t: t}
 	record := func(e fleet.Event) { fmt.Fprintf(&r.events, "%s: %s\n", e.Kind, e.Message) }
-	r.Plugin = Start(spec, append(os.Environ(), "HF_TOKEN=hf_inherited"), record, slog.New(slog.NewTextHandler(&r.log, nil)))
+	r.Plugin = start(spec, append(os.Environ(), "HF_TOKEN=hf_inherited"), record, slog.New(slog.NewTextHandler(&r.log, nil)))
 	t.Cleanup(func() {
 		r.Close()
 		if t.Failed() {

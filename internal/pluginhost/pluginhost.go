@@ -29,15 +29,16 @@ type Plugin struct {
 	session          atomic.Pointer[session] // nil unless it is ready
 	calls, fallbacks atomic.Int64
 
+	refreshed  chan struct{} // ends the wait for the next start
 	stop       context.CancelFunc
 	supervisor sync.WaitGroup
 }
 
-// Start returns at once, and keeps the plugin running until Close. It runs in
+// start returns at once, and keeps the plugin running until Close. It runs in
 // environ, with its own variables on top. Its output goes to log, and what happens to it to record.
-func Start(spec fleet.Plugin, environ []string, record func(fleet.Event), log *slog.Logger) *Plugin {
+func start(spec fleet.Plugin, environ []string, record func(fleet.Event), log *slog.Logger) *Plugin {
 	ctx, stop := context.WithCancel(context.Background())
-	p := &Plugin{spec: spec, env: envOf(environ).With(spec.Env), report: newReport(spec.Name, record), stop: stop}
+	p := &Plugin{spec: spec, env: envOf(environ).With(spec.Env), report: newReport(spec.Name, record), refreshed: make(chan struct{}, 1), stop: stop}
 	p.output = newOutput(log.With("plugin", spec.Name), p.env)
 	p.needs.Store(new(fleet.Needs))
 	p.supervisor.Go(func() { p.supervise(ctx) })

@@ -58,7 +58,7 @@ func TestAPluginIsToldEveryFact(t *testing.T) {
 			Header: http.Header{"X-Session-Id": {"s\uFFFD"}}, Bytes: 90, Tokens: 20, Sequences: 3, Prompt: []byte(`{"prompt":"hi"}`),
 		},
 		PromptBytes: 15,
-		Workers:     []plugins.Worker{{ID: "m/4", InFlight: 5, Running: 6, Waiting: 7, KVUsage: 0.25, Cached: 0.5}},
+		Workers:     []plugins.Worker{{ID: "m/4", Replica: 4, InFlight: 5, Running: 6, Waiting: 7, KVUsage: 0.25, Cached: 0.5}},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

@@ -23,7 +23,8 @@ type Set struct {
 // NewSet returns an empty set.
 func NewSet(record func(fleet.Event), log *slog.Logger) *Set { return &Set{record: record, log: log} }
 
-// Configure starts the plugins that are new or changed, and returns once those that they replace or that are gone have ended.
+// Configure starts the plugins that are new or changed, and returns once those that they replace or that are
+// gone have ended. A plugin that has been rebuilt is started again.
 func (s *Set) Configure(specs []fleet.Plugin) {
 	s.mu.Lock()
 	gone := s.plugins
@@ -32,8 +33,9 @@ func (s *Set) Configure(specs []fleet.Plugin) {
 		if p := gone[spec.Name]; p != nil && reflect.DeepEqual(p.spec, spec) {
 			s.plugins[spec.Name] = p
 			delete(gone, spec.Name)
+			p.refresh()
 		} else {
-			s.plugins[spec.Name] = Start(spec, os.Environ(), s.record, s.log)
+			s.plugins[spec.Name] = start(spec, os.Environ(), s.record, s.log)
 		}
 	}
 	s.mu.Unlock()

@@ -34,6 +34,7 @@ type session struct {
 	pulse  pulse
 	doubt  chan struct{}           // asks the supervisor to see whether the process is alive
 	kill   context.CancelCauseFunc // ends the process, for a reason
+	build  string                  // of its program
 }
 
 func (s *session) missed() {
@@ -55,6 +56,10 @@ func (p *Plugin) supervise(ctx context.Context) {
 	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		began := time.Now()
 		err := p.run(ctx)
+		if errors.Is(err, errRebuilt) {
+			p.report.restarting()
+			continue
+		}
 		if time.Since(began) > steadyAfter {
 			backoff = firstBackoff
 		}
@@ -63,8 +68,9 @@ func (p *Plugin) supervise(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-time.After(backoff):
-			p.report.restarting()
+		case <-p.refreshed:
 		}
+		p.report.restarting()
 	}
 }
 
@@ -72,6 +78,7 @@ func (p *Plugin) supervise(ctx context.Context) {
 func (p *Plugin) run(ctx context.Context) error {
 	ctx, kill := context.WithCancelCause(ctx)
 	defer kill(nil)
+	build := buildOf(p.spec)
 	proc := newProcess(ctx, p.spec, p.env, p.output)
 	defer proc.close()
 
@@ -79,7 +86,7 @@ func (p *Plugin) run(ctx context.Context) error {
 	router, err := p.greet(ctx, proc)
 	tooLong.Stop()
 	if err == nil {
-		s := &session{router: router, doubt: make(chan struct{}, 1), kill: kill}
+		s := &session{router: router, doubt: make(chan struct{}, 1), kill: kill, build: build}
 		p.session.Store(s)
 		p.report.ready(proc.cmd.Process.Pid)
 		err = s.watch(ctx, proc)

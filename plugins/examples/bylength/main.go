@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,12 +20,12 @@ import (
 const cacheWorth = 4
 
 type policy struct {
-	tokens   int      // from which a prompt is long
-	replicas []string // that take the long ones
+	tokens   int   // from which a prompt is long
+	replicas []int // that take the long ones
 }
 
 func main() {
-	p := policy{replicas: []string{"0"}}
+	p := policy{replicas: []int{0}}
 	flag.IntVar(&p.tokens, "tokens", 4096, "a prompt of this many tokens or more is long")
 	flag.Func("replicas", "the `numbers` of the replicas that take long prompts (default 0)", p.setReplicas)
 	flag.Parse()
@@ -40,7 +39,7 @@ func (p *policy) setReplicas(list string) error {
 		if err != nil || n < 0 {
 			return errors.New("write the numbers of replicas, such as 2,3")
 		}
-		p.replicas = append(p.replicas, strconv.Itoa(n))
+		p.replicas = append(p.replicas, n)
 	}
 	return nil
 }
@@ -48,7 +47,7 @@ func (p *policy) setReplicas(list string) error {
 func (p *policy) route(_ context.Context, r plugins.Request, workers []plugins.Worker) plugins.Decision {
 	long := r.Tokens >= p.tokens
 	pool := slices.DeleteFunc(slices.Clone(workers), func(w plugins.Worker) bool {
-		return slices.Contains(p.replicas, path.Base(w.ID)) != long
+		return slices.Contains(p.replicas, w.Replica) != long
 	})
 	if len(pool) == 0 { // the wrong kind of worker is better than none
 		return plugins.Defer()

@@ -12,8 +12,8 @@ func TestLongAndShortPromptsKeepToTheirOwnReplicas(t *testing.T) {
 		t.Fatal(err)
 	}
 	w := []plugins.Worker{
-		{ID: "org/m/0", InFlight: 9}, {ID: "org/m/1", InFlight: 7},
-		{ID: "org/m/2", InFlight: 1}, {ID: "org/m/3", InFlight: 3, Cached: 0.9},
+		{ID: "org/m/0", Replica: 0, InFlight: 9}, {ID: "org/m/1", Replica: 1, InFlight: 7},
+		{ID: "org/m/2", Replica: 2, InFlight: 1}, {ID: "org/m/3", Replica: 3, InFlight: 3, Cached: 0.9},
 	}
 	for name, c := range map[string]struct {
 		tokens  int
