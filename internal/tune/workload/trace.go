@@ -2,6 +2,7 @@ package workload
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -23,6 +24,12 @@ var lengthNames = [][]string{
 	{"ContextTokens", "GeneratedTokens"},
 	{"input_tokens", "output_tokens"},
 	{"prompt_tokens", "completion_tokens"},
+
+	// The same, as a person heads a sheet.
+	{"input length", "output length"},
+	{"context tokens", "generated tokens"},
+	{"input tokens", "output tokens"},
+	{"prompt tokens", "completion tokens"},
 }
 
 const wantedLengths = "input_length and output_length, or ContextTokens and GeneratedTokens"
@@ -82,14 +89,11 @@ func traced(fields rows.Object) (Request, error) {
 	input, inputErr := tokens(fields, lengthNames[i][0])
 	output, outputErr := tokens(fields, lengthNames[i][1])
 	r := Request{Path: completions, Input: input, Output: output}
-	ids := fields.Find("hash_ids")
-	if ids.Type == gjson.String { // a table's cell
-		ids = gjson.Parse(ids.Str)
+	var idsErr error
+	if ids := strings.TrimSpace(fields.Find("hash_ids").String()); ids != "" && json.Unmarshal([]byte(ids), &r.blocks) != nil { // a table's cell is text
+		idsErr = fmt.Errorf("hash_ids is %.40q; write a list of whole numbers, as in [0, 1, 2]", ids)
 	}
-	for _, id := range ids.Array() {
-		r.blocks = append(r.blocks, id.Uint())
-	}
-	return r, cmp.Or(inputErr, outputErr)
+	return r, cmp.Or(inputErr, outputErr, idsErr)
 }
 
 // wholeNumber leaves out 1.000, which is a thousand in many countries.
@@ -104,18 +108,30 @@ func tokens(fields rows.Object, name string) (int, error) {
 	return 0, fmt.Errorf("%s is %.40q; write a whole number of tokens up to %d, with no separators", name, text, MaxTokens)
 }
 
+// decimalComma leaves out 1,250, for the same reason.
+var decimalComma = regexp.MustCompile(`^(\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d{3})$`)
+
+// timeLayouts leave out 01/02/2024, whose day could be either number.
+var timeLayouts = []string{
+	time.RFC3339, "2006-01-02T15:04:05", "2006-01-02 15:04:05Z07:00", time.DateTime, "2006/01/02 15:04:05", "2.1.2006 15:04:05", "2 Jan 2006 15:04:05",
+}
+
 // instant reads a time in any one unit, since only the pattern of arrivals is used.
 func instant(stamp gjson.Result) (float64, error) {
 	text := strings.TrimSpace(stamp.String())
-	if at, err := strconv.ParseFloat(text, 64); err == nil && math.Abs(at) < math.MaxInt64 {
+	number := text
+	if decimalComma.MatchString(text) {
+		number = strings.Replace(text, ",", ".", 1)
+	}
+	if at, err := strconv.ParseFloat(number, 64); err == nil && math.Abs(at) < math.MaxInt64 {
 		return at, nil
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006/01/02T15:04:05"} {
-		if at, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {
+	for _, layout := range timeLayouts {
+		if at, err := time.Parse(layout, text); err == nil {
 			return float64(at.UnixMicro()), nil
 		}
 	}
-	return 0, fmt.Errorf("the timestamp is %.40q; write a number, or a time as in 2024-02-01 18:15:46.68", text)
+	return 0, fmt.Errorf("the timestamp is %.40q; write a number with no commas, or a time as in 2024-02-01 18:15:46.68", text)
 }
 
 // gapsOf scales the gaps between times to a mean of one. Times that are all the same show no pattern.

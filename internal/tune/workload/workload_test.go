@@ -66,6 +66,8 @@ func TestLengthsAreCutToTheContext(t *testing.T) {
 var sameTraces = map[string]string{
 	"mooncake.jsonl": `{"timestamp":0,"input_length":10,"output_length":1}` + "\n" + `{"timestamp":500,"input_length":20,"output_length":2}` + "\n" + `{"timestamp":2000,"input_length":1500,"output_length":0}`,
 	"azure.csv":      "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:17:03.0000000,10,1\n2023-11-16 18:17:03.5000000,20,2\n2023-11-16 18:17:05,1500,1\n",
+	"typed.csv":      "Timestamp;Input Length;Output Length\n0,125;10;1\n0,625;20;2\n2,1250;1500;1\n",
+	"dated.csv":      "Timestamp;Context Tokens;Generated Tokens\n31.10.2023 23:59:59;10;1\n31.10.2023 23:59:59,5;20;2\n1 Nov 2023 00:00:01;1500;1\n",
 	"excel.csv":      "\ufeffTraffic in May\r\n\r\nTimestamp;Input_Tokens;Output_Tokens\r\n1;10,0;1\r\n;;\r\n2; 20 ;2\r\n5;1,5E+03;1\r\n",
 }
 
@@ -100,6 +102,9 @@ func TestABadFileIsRefusedWithItsCause(t *testing.T) {
 		{"trace.csv", header + "01/02/2024 10:00,5,2", `the timestamp is "01/02/2024 10:00"`},
 		{"trace.csv", header + "2,5,2\n1,5,2", "trace.csv:3: this row is earlier"},
 		{"trace.csv", header + "1,5,2\nTotal,5,2", `trace.csv:3: the timestamp is "Total", so this row is no request`},
+		{"trace.csv", header + `"1,250",5,2`, `the timestamp is "1,250"; write a number with no commas`},
+		{"trace.jsonl", `{"input_length":1,"output_length":1,"hash_ids":["a7","b2"]}`, "write a list of whole numbers"},
+		{"trace.csv", "input_length,output_length,hash_ids\n5,2,0 1 2", `hash_ids is "0 1 2"`},
 		{"trace.csv", header, "has no rows"},
 		{"trace.csv", "a,b\n1,2", "has no header with the columns input_length"},
 		{"trace.jsonl", `{"prompt":"a"}`, "goes after --requests"},
