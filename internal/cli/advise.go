@@ -13,21 +13,20 @@ func (a *app) adviseCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "advise [MODEL]",
 		Short: "Show what the tuning policy does or would do, and why",
-		Args:  cobra.MaximumNArgs(1),
+		Long: "Show each of the policy's knobs, where it should go, and why. For a model with no policy, this is\n" +
+			"the first step that the adaptive one would take. It changes nothing.",
+		Example: "  launcherctl tune advise gemma",
+		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			client, status, err := a.connect(cmd.Context())
+			client, m, err := a.connectToModel(cmd.Context(), firstOf(args))
 			if err != nil {
 				return err
 			}
-			target, err := resolve(status, firstOf(args))
+			advice, err := client.Advise(cmd.Context(), m.Name)
 			if err != nil {
 				return err
 			}
-			advice, err := client.Advise(cmd.Context(), target.Model)
-			if err != nil {
-				return err
-			}
-			return a.print(advice, func(w io.Writer) { printAdvice(w, target.Model, advice) })
+			return a.print(advice, func(w io.Writer) { printAdvice(w, m.Name, advice) })
 		},
 	}
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -45,7 +46,7 @@ func (a *app) chatCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "chat [MODEL] [MESSAGE...]",
 		Short:   "Talk to a model through the gateway",
-		Long:    "Talk to a model through the gateway. Without a message, it reads one from\nstandard input or, on a terminal, holds a conversation. Where the gateway has\nkeys, it sends the one in OPENAI_API_KEY.",
+		Long:    "Talk to a model through the gateway. Without a message, it reads one from\nstandard input or, on a terminal, holds a conversation. Where the gateway has\nkeys, it sends the one in OPENAI_API_KEY. A model's reasoning goes to standard error.",
 		Example: "  launcherctl chat gemma \"Why is the sky blue?\"",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
@@ -160,7 +161,7 @@ func (a *app) ask(ctx context.Context, gateway string, c *conversation, text str
 
 	var reply string
 	if resp.StatusCode == http.StatusOK && turn.Stream {
-		reply, err = printStream(a.out, resp.Body)
+		reply, err = printStream(a.out, a.log, resp.Body)
 	} else if body, err = io.ReadAll(resp.Body); err == nil {
 		if resp.StatusCode != http.StatusOK {
 			return refusal(resp, body)
@@ -174,9 +175,11 @@ func (a *app) ask(ctx context.Context, gateway string, c *conversation, text str
 	return err
 }
 
-func printStream(w io.Writer, stream io.Reader) (string, error) {
+// printStream keeps a model's reasoning apart from its answer, which alone is returned.
+func printStream(w, thoughts io.Writer, stream io.Reader) (string, error) {
 	defer fmt.Fprintln(w)
 	var reply strings.Builder
+	thinking := false
 	lines := bufio.NewScanner(stream)
 	lines.Buffer(nil, maxChatText)
 	for lines.Scan() {
@@ -184,7 +187,17 @@ func printStream(w io.Writer, stream io.Reader) (string, error) {
 			if gjson.GetBytes(event, "error").Exists() {
 				return "", chatError("the reply broke off", event)
 			}
-			fmt.Fprint(io.MultiWriter(w, &reply), gjson.GetBytes(event, "choices.0.delta.content").String())
+			delta := gjson.GetBytes(event, "choices.0.delta")
+			if thought := cmp.Or(delta.Get("reasoning").Str, delta.Get("reasoning_content").Str); thought != "" { // vLLM's name, and Dynamo's
+				thinking = true
+				fmt.Fprint(thoughts, thought)
+			}
+			text := delta.Get("content").Str
+			if thinking && text != "" {
+				thinking = false
+				fmt.Fprintln(thoughts)
+			}
+			fmt.Fprint(io.MultiWriter(w, &reply), text)
 		}
 	}
 	return reply.String(), lines.Err()

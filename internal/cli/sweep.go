@@ -40,7 +40,9 @@ func (a *app) sweepCommand() *cobra.Command {
 		Use:   "sweep [MODEL]",
 		Short: "Measure a model at several engine settings, and choose the best",
 		Long:  sweepHelp,
-		Args:  cobra.MaximumNArgs(1),
+		Example: "  launcherctl tune sweep gemma --isl-mean 900 --osl-mean 300 --tpot 50ms\n" +
+			"  launcherctl tune sweep gemma --requests sample.jsonl --vary kv-cache-dtype=auto,fp8 --apply",
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c, err := s.config()
 			if err != nil {

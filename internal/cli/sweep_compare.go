@@ -16,7 +16,10 @@ func (a *app) compareCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   `compare [MODEL] [--a "VLLM FLAGS"] --b "VLLM FLAGS"`,
 		Short: "Measure two sets of engine flags in turns, and compare their speed and their outputs",
-		Args:  cobra.MaximumNArgs(1),
+		Long: "Measure two sets of engine flags in turns on the same requests, and compare their speed and their outputs.\n" +
+			"One worker is taken out of service for it, as in a sweep. Without --a, the first set is the model's own.",
+		Example: `  launcherctl tune compare gemma --b "--kv-cache-dtype fp8"`,
+		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if profiles == [2]string{} || m.clients == 0 {
 				return usagef(`name the flags to compare with the model's own, as in --b "--kv-cache-dtype fp8", and at least one client`)

@@ -32,6 +32,8 @@ func (a *app) wizardCommand() *cobra.Command {
 		Short: "Work out how many requests a worker should be given",
 		Long: "Work out how many requests a worker should be given, by llm-d's formulas.\n\n" +
 			"With a MODEL, the numbers come from its engine and its traffic, and a flag replaces one of them.\nWith neither, it asks for them.",
+		Example: "  launcherctl tune wizard gemma\n" +
+			"  launcherctl tune wizard --throughput 12 --latency-sec 8 --gpu-blocks 30000 --isl-mean 900 --osl-mean 300",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			c, notes := capacity{inputs: given}, []string(nil)
@@ -78,22 +80,18 @@ func describeInput(input *wizard.Input) string {
 }
 
 func (a *app) measureCapacity(ctx context.Context, name string) (c capacity, notes []string, err error) {
-	client, status, err := a.connect(ctx)
+	client, m, err := a.connectToModel(ctx, name)
 	if err != nil {
 		return c, nil, err
 	}
-	target, err := resolve(status, name)
-	if err != nil {
-		return c, nil, err
-	}
-	summary, err := client.Served(ctx, target.Model)
+	summary, err := client.Served(ctx, m.Name)
 	if err != nil {
 		return c, nil, err
 	}
 	if err := summary.Enough(); err != nil {
-		return c, nil, fmt.Errorf("%w; send %s its usual requests, or leave out its name and give the numbers as flags", err, target.Model)
+		return c, nil, fmt.Errorf("%w; send %s its usual requests, or leave out its name and give the numbers as flags", err, m.Name)
 	}
-	c.Model, c.Served = target.Model, &summary
+	c.Model, c.Served = m.Name, &summary
 	c.inputs, notes = wizard.Measured(summary)
 	return c, notes, nil
 }
