@@ -6,25 +6,23 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"sync"
 
-	"github.com/gofrs/flock"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"launcherd/internal/api"
 	"launcherd/internal/change"
 	"launcherd/internal/config"
-	"launcherd/internal/fleet"
-	"launcherd/internal/gateway"
+	"launcherd/internal/events"
+	"launcherd/internal/front"
 	"launcherd/internal/health"
-	"launcherd/internal/node"
 	"launcherd/internal/overlap"
 	"launcherd/internal/slurm"
 	"launcherd/internal/systemd"
-	"launcherd/internal/trend"
+	"launcherd/internal/traffic"
 	"launcherd/internal/tune/tuner"
 	"launcherd/internal/version"
 	"launcherd/launcher"
@@ -55,23 +53,21 @@ type Options struct {
 // A daemon is the parts of one launcherd process.
 type daemon struct {
 	Options
-	fail      func(error) // shuts the daemon down
-	inherited sockets
-	reloads   chan reload
+	fail     func(error) // shuts the daemon down
+	reloads  chan reload
+	registry *prometheus.Registry
+	front    *front.Front
 
 	// From claim.
-	state  *flock.Flock
+	state  io.Closer
 	others *overlap.Daemons
 
 	// From prepare.
-	options  launcher.Options
-	registry *prometheus.Registry
-	front    *front
-	first    setup
-	control  control
+	options launcher.Options
 
 	// From build.
-	traffic  *traffic
+	events   *events.Log
+	traffic  *traffic.Seam
 	health   *health.Keeper
 	leases   *slurm.Ledger
 	changes  *change.Controller
@@ -94,14 +90,15 @@ func Run(ctx context.Context, o Options) error {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	o.Service = cmp.Or(o.Service, new(systemd.Manager))
-	d := &daemon{Options: o, fail: fail, inherited: inherit(o.Service.Sockets, o.Log), reloads: make(chan reload)}
+	d := &daemon{Options: o, fail: fail, reloads: make(chan reload), registry: prometheus.NewRegistry()}
+	d.front = d.newFront()
 	err := d.begin(life)
 	if d.traffic != nil {
-		defer d.traffic.close()
+		defer d.events.Close()
+		defer d.traffic.Close()
 	}
 	if err != nil {
-		d.control.sockets.without(d.inherited).remove()
-		d.first.sockets.without(d.inherited).remove()
+		d.front.Abandon()
 		return err
 	}
 	d.api.Reload = func() (api.Reloaded, error) { return d.reload(ctx.Done()) }
@@ -118,7 +115,7 @@ func Run(ctx context.Context, o Options) error {
 		}
 	}
 	err = d.shutDown()
-	if broken, ok := errors.AsType[listenError](context.Cause(ctx)); ok {
+	if broken, ok := errors.AsType[front.BrokenError](context.Cause(ctx)); ok {
 		return errors.Join(broken, err)
 	}
 	return err
@@ -150,53 +147,13 @@ func (d *daemon) begin(life context.Context) (err error) {
 	return err
 }
 
-// prepare does all that can fail without touching the state folder, which an older daemon may still own.
-func (d *daemon) prepare() (err error) {
-	if d.options, err = node.Options(d.Config, self); err != nil {
-		return err
-	}
-	d.options.Tethered = d.Private
-	d.registry = prometheus.NewRegistry()
-	d.front = newFront(gateway.Options{
-		Registry: d.registry, Targets: d.targets, Log: d.Log,
-		Total: func(model string, own fleet.Usage) fleet.Usage { return d.others.Total(model, own) },
-	}, d.Service, d.fail)
-	if d.control.sockets, err = d.inherited.open(fleet.Address{Network: "unix", Addr: d.Config.ControlSocket}); err != nil {
-		return fmt.Errorf("cannot open the control socket %w; choose another `control_socket`", err)
-	}
-	d.first, err = d.front.prepare(d.Config, d.inherited)
-	return err
-}
-
-// build makes the parts that use the state folder, and adopts the workers that it finds there.
-func (d *daemon) build() (err error) {
-	d.traffic = newTraffic(d.Config, d.front, d.Log)
-	d.changes = change.New(d.Config, d.traffic)
-	d.options.Vetted, d.options.Shared = d.changes.Vetted(), d.others.Sending
-	d.health = d.openHealth()
-	d.leases = d.openLeases()
-	if d.launcher, err = launcher.New(d.options, d.traffic); err != nil {
-		return err
-	}
-	d.traffic.replaceHung(d.launcher)
-	d.traffic.wanted = d.launcher.Wake
-	d.registerMetrics()
-	d.tuner = tuner.New(d.launcher, d.traffic.tunedGate, d.traffic.Record)
-	d.api = &api.Server{
-		Launcher: d.launcher, Traffic: allTraffic{d.traffic, d.others}, Health: d.health, Leases: d.leases, Changes: d.changes, Events: d.traffic.Log, Trends: trend.New(d.readings),
-		Tuner: d.tuner, Version: version.Number, PID: os.Getpid(), Endpoints: d.front.endpoints, MetricsHost: d.Config.Metrics.Host,
-	}
-	d.showPage()
-	return nil
-}
-
 // start sets the launcher going, and names the parts that are to run beside it.
 func (d *daemon) start() {
 	supervising, stop := context.WithCancel(context.Background())
 	stopped := make(chan error, 1)
 	go func() { stopped <- d.launcher.Run(supervising) }()
 	d.stopWorkers = func() error { stop(); return <-stopped }
-	d.keep(d.takeChanges)
+	d.keep(func(ctx context.Context) { d.changes.Run(ctx, d.Apply, d.Log) })
 	d.keep(d.health.Run)
 	d.keep(d.leases.Run)
 	d.keep(d.tuner.Run)
@@ -216,7 +173,7 @@ func (d *daemon) responsive(ctx context.Context) error {
 	for _, m := range d.launcher.State().Models {
 		d.traffic.Usage(m.Model.Name)
 	}
-	d.traffic.monitor.Ping()
+	d.traffic.Monitor.Ping()
 	return d.launcher.Responsive(ctx)
 }
 
@@ -228,9 +185,9 @@ func (d *daemon) open(life context.Context) {
 	if os.Getenv("VLLM_API_KEY") != "" {
 		d.Log.Warn("VLLM_API_KEY is not passed to the engines, and does not guard the gateway: `launcherctl key add` does")
 	}
-	d.settleSockets()
+	d.front.Serve()
 	d.changes.Start(d.launcher)
-	d.control.serve(d.api, d.fail)
+	d.front.Control.Serve(d.api.HTTP())
 
 	var inCharge context.Context
 	inCharge, d.endParts = context.WithCancel(life)

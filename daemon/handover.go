@@ -11,7 +11,7 @@ import (
 
 	"launcherd/internal/api"
 	"launcherd/internal/fleet"
-	"launcherd/internal/gateway"
+	"launcherd/internal/front"
 	"launcherd/internal/overlap"
 	"launcherd/internal/systemd"
 	"launcherd/internal/version"
@@ -75,14 +75,14 @@ func (d *daemon) takeOver(p *systemd.Predecessor) error {
 func (d *daemon) handOver(ctx context.Context) (h handedOver) {
 	d.Service.Reloading()
 	d.Log.Info("reloading", "program", d.Program)
-	next, err := d.Service.Prepare(ctx, d.Program, systemd.Offer{StateDir: d.Config.StateDir}, d.listeners())
+	next, err := d.Service.Prepare(ctx, d.Program, systemd.Offer{StateDir: d.Config.StateDir}, d.front.Listeners())
 	if err == nil {
 		if err = d.others.StepDown(); err != nil {
 			next.Abandon()
 		}
 	}
 	if err != nil {
-		d.traffic.Record(fleet.Event{Kind: "reload-failed", Message: "the new launcherd cannot start: " + err.Error(), Trouble: true})
+		d.events.Record(fleet.Event{Kind: "reload-failed", Message: "the new launcherd cannot start: " + err.Error(), Trouble: true})
 		d.Service.Ready()
 		return handedOver{err: fmt.Errorf("the new launcherd cannot start, so the old one goes on serving:\n%w", err)}
 	}
@@ -95,8 +95,7 @@ func (d *daemon) handOver(ctx context.Context) (h handedOver) {
 	}
 	h.successor = next
 	d.api.Retire()
-	d.control.sockets.close()
-	<-d.front.atEveryDoor((*gateway.Door).Retire)
+	d.front.Retire()
 	_ = d.others.Publish(d.report()) // now, for a `status` that follows at once; publishReports tries again
 	return h
 }
@@ -104,7 +103,7 @@ func (d *daemon) handOver(ctx context.Context) (h handedOver) {
 // rescue hands over to this daemon's own program, which is known to start. That
 // is the only way back once the workers have been released.
 func (d *daemon) rescue(why error) (*systemd.Successor, error) {
-	next, err := d.Service.Prepare(context.Background(), self, systemd.Offer{StateDir: d.Config.StateDir, Rescue: true}, d.listeners())
+	next, err := d.Service.Prepare(context.Background(), self, systemd.Offer{StateDir: d.Config.StateDir, Rescue: true}, d.front.Listeners())
 	if err == nil {
 		err = next.Release()
 	}
@@ -114,24 +113,12 @@ func (d *daemon) rescue(why error) (*systemd.Successor, error) {
 	return next, fmt.Errorf("the new launcherd failed as it took over, so version %s goes on serving:\n%w", version.Number, why)
 }
 
-func (d *daemon) listeners() map[string]syscall.Conn {
-	d.front.mu.Lock()
-	defer d.front.mu.Unlock()
-	all := map[string]syscall.Conn{}
-	for _, set := range []sockets{d.control.sockets, d.front.sockets} {
-		for name, l := range set {
-			all[name] = l
-		}
-	}
-	return all
-}
-
 // leave gives up the workers, their metrics ports and the state folder.
 func (d *daemon) leave() {
 	d.stopParts()
 	d.launcher.Leave()
-	d.traffic.monitor.ClosePorts()
-	d.traffic.Close()
+	d.traffic.Monitor.ClosePorts()
+	d.events.Close()
 	d.state.Close()
 }
 
@@ -142,7 +129,7 @@ func (d *daemon) linger(ctx context.Context, successor *systemd.Successor) {
 	reporting := make(chan struct{})
 	go func() {
 		defer close(reporting)
-		d.publishReports(d.front.atEveryDoor((*gateway.Door).AwaitAnswers))
+		d.publishReports(d.front.Answered())
 	}()
 
 	select {
@@ -152,7 +139,7 @@ func (d *daemon) linger(ctx context.Context, successor *systemd.Successor) {
 		defer d.others.Withdraw()            // or each would wait for the other
 	case <-time.After(crossing):
 	}
-	empty, limit := d.front.atEveryDoor((*gateway.Door).AwaitEmpty), time.After(lingerLimit)
+	empty, limit := d.front.Empty(), time.After(front.LingerLimit)
 	patience := drainLimit
 	for tick, over := time.Tick(overlap.Every), false; !over; {
 		select {
@@ -168,7 +155,7 @@ func (d *daemon) linger(ctx context.Context, successor *systemd.Successor) {
 	}
 	timeUp, cancel := d.within(patience)
 	defer cancel()
-	d.front.drain(timeUp.Done(), d.traffic.closeGates)
+	d.front.Drain(timeUp.Done(), d.traffic.RefuseAll)
 	<-reporting
 }
 

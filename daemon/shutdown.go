@@ -5,8 +5,13 @@ import (
 	"time"
 )
 
-// stragglers is how long after the drain's end an earlier daemon is killed.
-const stragglers = time.Second
+const (
+	// drainLimit is how long accepted requests may go on once the daemon is told to stop.
+	drainLimit = time.Minute
+
+	// stragglers is how long after the drain's end an earlier daemon is killed.
+	stragglers = time.Second
+)
 
 // shutDown finishes the requests that any daemon has accepted, and stops every worker.
 func (d *daemon) shutDown() error {
@@ -23,27 +28,26 @@ func (d *daemon) shutDown() error {
 		d.others.Stop(overdue)
 	}()
 
-	d.front.close()
-	d.traffic.refuseHopeless(d.launcher.State())
-	d.front.drain(timeUp.Done(), d.traffic.closeGates)
+	d.front.Close()
+	d.traffic.RefuseHopeless(d.launcher.State())
+	d.front.Drain(timeUp.Done(), d.traffic.RefuseAll)
 	<-alone
 	d.stopParts()
 	err := d.stopWorkers()
-	d.control.sockets.forget(d.Service)
-	d.control.sockets.remove()
+	d.front.Control.Close()
 	return err
 }
 
 // retire is the end of a daemon that has released the workers.
 func (d *daemon) retire(ctx context.Context, h handedOver) error {
-	defer d.control.occupied.Wait() // the caller of the reload is yet to be answered
+	defer d.front.Control.Wait() // the caller of the reload is yet to be answered
 	if h.successor != nil {
 		d.linger(ctx, h.successor)
 		return nil
 	}
 	timeUp, cancel := d.within(lastRequests)
 	defer cancel()
-	d.front.drain(timeUp.Done(), d.traffic.closeGates)
+	d.front.Drain(timeUp.Done(), d.traffic.RefuseAll)
 	return h.err
 }
 

@@ -11,6 +11,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"os"
 	"sync"
 
 	"launcherd/internal/config"
@@ -91,8 +93,18 @@ func (c *Controller) Start(w Workers) {
 	}
 }
 
-// Close abandons any change where it stands, for the next daemon to take up.
-func (c *Controller) Close() {
+// Run applies the files at each signal, until ctx ends. It then abandons any
+// change where it stands, for the next daemon to take up.
+func (c *Controller) Run(ctx context.Context, signals <-chan os.Signal, log *slog.Logger) {
+	for ctx.Err() == nil {
+		select {
+		case <-signals:
+			if _, err := c.Apply(); err != nil { // the outcome is an event
+				log.Warn("ignoring SIGHUP", "reason", err)
+			}
+		case <-ctx.Done():
+		}
+	}
 	c.mu.Lock()
 	c.end()
 	c.mu.Unlock()

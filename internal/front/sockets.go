@@ -1,4 +1,4 @@
-package daemon
+package front
 
 import (
 	"crypto/sha256"
@@ -40,24 +40,6 @@ func inherit(files map[string]*os.File, log *slog.Logger) sockets {
 		}
 	}
 	return s
-}
-
-// settleSockets serves on the sockets that have been prepared, and closes the inherited ones that are not among them.
-func (d *daemon) settleSockets() {
-	stale := d.inherited.without(d.control.sockets).without(d.first.sockets)
-	stale.forget(d.Service)
-	for name, l := range stale {
-		if d.control.sockets[name] == nil && d.first.sockets[name] == nil { // or the file is a new socket's
-			l.Unlink()
-		}
-	}
-	stale.close()
-	clear(d.Service.Sockets) // they are no longer the manager's to clear up
-
-	d.control.sockets.store(d.Service, d.Log)
-	d.front.mu.Lock()
-	defer d.front.mu.Unlock()
-	d.front.commit(d.first)
 }
 
 // open returns a socket for each address: the one in s if there is one, or else a new one.
@@ -120,8 +102,9 @@ func (s sockets) close() {
 	}
 }
 
-type listenError struct{ error }
+// A BrokenError is of a listener that has stopped accepting by itself.
+type BrokenError struct{ error }
 
 func cannotListen(l net.Listener, err error) error {
-	return listenError{fmt.Errorf("cannot go on listening on %s: %w", l.Addr(), err)}
+	return BrokenError{fmt.Errorf("cannot go on listening on %s: %w", l.Addr(), err)}
 }

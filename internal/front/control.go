@@ -1,4 +1,4 @@
-package daemon
+package front
 
 import (
 	"errors"
@@ -6,19 +6,19 @@ import (
 	"net/http"
 	"sync"
 
-	"launcherd/internal/api"
-	"launcherd/internal/fleet"
-	"launcherd/internal/overlap"
+	"launcherd/internal/systemd"
 )
 
-// A control is the control interface on its socket.
-type control struct {
+// A Control is the control socket.
+type Control struct {
+	service  *systemd.Manager
+	fail     func(error)
 	sockets  sockets        // of one
 	occupied sync.WaitGroup // the accepting loop and each connection
 }
 
-func (c *control) serve(s *api.Server, fail func(error)) {
-	server := s.HTTP()
+// Serve has a server answer on it.
+func (c *Control) Serve(server *http.Server) {
 	server.SetKeepAlivesEnabled(false) // so that each call finds the daemon that is in charge by then
 	server.ConnState = func(_ net.Conn, state http.ConnState) {
 		switch state {
@@ -31,18 +31,17 @@ func (c *control) serve(s *api.Server, fail func(error)) {
 	for _, l := range c.sockets {
 		c.occupied.Go(func() {
 			if err := server.Serve(l); !errors.Is(err, net.ErrClosed) {
-				fail(cannotListen(l, err))
+				c.fail(cannotListen(l, err))
 			}
 		})
 	}
 }
 
-// allTraffic is the traffic as an operator should see it: with the requests that earlier daemons still have.
-type allTraffic struct {
-	*traffic
-	others *overlap.Daemons
+// Close gives the socket up for good.
+func (c *Control) Close() {
+	c.sockets.forget(c.service)
+	c.sockets.remove()
 }
 
-func (t allTraffic) Usage(model string) fleet.Usage {
-	return t.others.Total(model, t.traffic.Usage(model))
-}
+// Wait returns once a socket that has been retired has answered its last call.
+func (c *Control) Wait() { c.occupied.Wait() }

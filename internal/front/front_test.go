@@ -1,4 +1,4 @@
-package daemon
+package front
 
 import (
 	"log/slog"
@@ -18,7 +18,7 @@ import (
 )
 
 func TestAFrontTakesUpAllOfAChangeOrNone(t *testing.T) {
-	f := newFront(gateway.Options{Log: slog.New(slog.DiscardHandler)}, new(systemd.Manager), func(err error) { t.Error(err) })
+	f := New(gateway.Options{Log: slog.New(slog.DiscardHandler)}, new(systemd.Manager), func(err error) { t.Error(err) })
 	defer func() { <-f.atEveryDoor((*gateway.Door).Close) }()
 	dir := t.TempDir()
 	a, b := "unix:"+filepath.Join(dir, "a.sock"), "unix:"+filepath.Join(dir, "b.sock")
@@ -26,7 +26,7 @@ func TestAFrontTakesUpAllOfAChangeOrNone(t *testing.T) {
 		for _, e := range endpoints {
 			g.Listen = append(g.Listen, api.Address(e))
 		}
-		return f.configure(&config.Config{Path: "launcherd.toml", Gateway: g})
+		return f.Configure(&config.Config{Path: "launcherd.toml", Gateway: g})
 	}
 	// A body of this size is refused under a small limit, and otherwise finds no model.
 	answers := func(endpoint string, want int) {
@@ -46,7 +46,7 @@ func TestAFrontTakesUpAllOfAChangeOrNone(t *testing.T) {
 	if err := configure(config.Gateway{}, "http://127.0.0.1:0", a); err != nil {
 		t.Fatal(err)
 	}
-	before := f.endpoints()
+	before := f.Endpoints()
 	taken := httptest.NewServer(nil)
 	defer taken.Close()
 	for want, err := range map[string]error{
@@ -57,8 +57,8 @@ func TestAFrontTakesUpAllOfAChangeOrNone(t *testing.T) {
 			t.Errorf("want an error with %q, got %v", want, err)
 		}
 	}
-	if files, _ := os.ReadDir(dir); len(files) != 1 || !slices.Equal(f.endpoints(), before) {
-		t.Errorf("failed changes have left the files %v and the endpoints %v", files, f.endpoints())
+	if files, _ := os.ReadDir(dir); len(files) != 1 || !slices.Equal(f.Endpoints(), before) {
+		t.Errorf("failed changes have left the files %v and the endpoints %v", files, f.Endpoints())
 	}
 	answers(before[0], http.StatusNotFound)
 	answers(a, http.StatusNotFound)
@@ -67,7 +67,7 @@ func TestAFrontTakesUpAllOfAChangeOrNone(t *testing.T) {
 	if err := configure(small, before[0], b); err != nil {
 		t.Fatal(err)
 	}
-	if got := f.endpoints(); !slices.Equal(got, []string{before[0], b}) {
+	if got := f.Endpoints(); !slices.Equal(got, []string{before[0], b}) {
 		t.Errorf("the endpoints are %v", got)
 	}
 	answers(a, 0)

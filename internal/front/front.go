@@ -1,4 +1,6 @@
-package daemon
+// Package front is a daemon's listening sockets: the gateway's, and the control socket. It opens
+// them, changes them under load, and keeps them open from one daemon to the next.
+package front
 
 import (
 	"crypto/tls"
@@ -18,23 +20,19 @@ import (
 	"launcherd/internal/systemd"
 )
 
-const (
-	// drainLimit is how long accepted requests may go on once the daemon is told to stop.
-	drainLimit = time.Minute
+// LingerLimit is how long requests may go on behind a listener that has been handed over or dropped.
+const LingerLimit = 10 * time.Minute
 
-	// lingerLimit is how long they may go on behind a listener that has been handed over or dropped.
-	lingerLimit = 10 * time.Minute
-
-	// lastLines is how long the access log's disk may hold up the daemon's exit.
-	lastLines = 2 * time.Second
-)
-
-// A front is the gateway on its listeners.
-type front struct {
+// A Front is the gateway on its listeners, and the control socket.
+type Front struct {
 	*gateway.Gateway
-	service *systemd.Manager
-	log     *slog.Logger
-	fail    func(error) // for a listener that breaks
+	Control Control
+
+	service   *systemd.Manager
+	log       *slog.Logger
+	fail      func(error) // for a listener that breaks
+	inherited sockets
+	first     setup // from Prepare until Serve
 
 	mu sync.Mutex // guards what follows, and puts changes in order
 	setup
@@ -50,12 +48,16 @@ type setup struct {
 	accessLog *accesslog.Log
 }
 
-func newFront(o gateway.Options, service *systemd.Manager, fail func(error)) *front {
-	return &front{Gateway: gateway.New(o), service: service, log: o.Log, fail: fail, doors: map[*socket.Shared]*gateway.Door{}}
+// New returns a front with the sockets that the service has inherited. It calls fail with a BrokenError if one breaks.
+func New(o gateway.Options, service *systemd.Manager, fail func(error)) *Front {
+	return &Front{
+		Gateway: gateway.New(o), Control: Control{service: service, fail: fail},
+		service: service, log: o.Log, fail: fail, inherited: inherit(service.Sockets, o.Log), doors: map[*socket.Shared]*gateway.Door{},
+	}
 }
 
-// configure takes up the addresses, the certificate, the access log, the limit on a body and the keys of c: all of them or none.
-func (f *front) configure(c *config.Config) error {
+// Configure takes up the addresses, the certificate, the access log, the limit on a body and the keys of c: all of them or none.
+func (f *Front) Configure(c *config.Config) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.closed {
@@ -69,7 +71,7 @@ func (f *front) configure(c *config.Config) error {
 }
 
 // prepare opens those of c's listeners that are not among open. It changes nothing else.
-func (f *front) prepare(c *config.Config, open sockets) (s setup, err error) {
+func (f *Front) prepare(c *config.Config, open sockets) (s setup, err error) {
 	if s.config = c; c.Gateway.TLSCert != "" {
 		if s.tls, err = gateway.TLS(c.Gateway.TLSCert, c.Gateway.TLSKey, f.log); err != nil {
 			return s, err
@@ -93,7 +95,7 @@ func (f *front) prepare(c *config.Config, open sockets) (s setup, err error) {
 }
 
 // commit serves on next. The caller holds the lock.
-func (f *front) commit(next setup) {
+func (f *Front) commit(next setup) {
 	dropped := f.sockets.without(next.sockets)
 	dropped.forget(f.service)
 	next.sockets.without(f.sockets).store(f.service, f.log)
@@ -114,14 +116,14 @@ func (f *front) commit(next setup) {
 	}
 }
 
-func (f *front) drop(l *socket.Shared, unlink bool) {
+func (f *Front) drop(l *socket.Shared, unlink bool) {
 	door := f.doors[l]
 	if door.Retire(); unlink {
 		l.Unlink()
 	}
 	f.log.Info("no longer listening", "endpoint", f.endpoint(l))
 	go func() {
-		defer time.AfterFunc(lingerLimit, door.Close).Stop()
+		defer time.AfterFunc(LingerLimit, door.Close).Stop()
 		door.AwaitEmpty()
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -141,53 +143,12 @@ func (s setup) endpoint(l net.Listener) string {
 	return api.Endpoint(fleet.Address{Network: l.Addr().Network(), Addr: l.Addr().String()}, s.secure(l) != nil)
 }
 
-func (f *front) endpoints() (endpoints []string) {
+// Endpoints returns the gateway's addresses, in the order of the configuration.
+func (f *Front) Endpoints() (endpoints []string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, name := range namesOf(f.config.Gateway.Listen...) {
 		endpoints = append(endpoints, f.endpoint(f.sockets[name]))
 	}
 	return endpoints
-}
-
-// atEveryDoor calls do for all doors at once. The channel is closed when every call has returned.
-func (f *front) atEveryDoor(do func(*gateway.Door)) <-chan struct{} {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	var calls sync.WaitGroup
-	for _, door := range f.doors {
-		calls.Go(func() { do(door) })
-	}
-	done := make(chan struct{})
-	go func() {
-		calls.Wait()
-		close(done)
-	}()
-	return done
-}
-
-// close gives up the addresses for good, so that new clients are refused.
-func (f *front) close() {
-	<-f.atEveryDoor((*gateway.Door).Retire)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.closed = true
-	f.sockets.forget(f.service)
-	f.sockets.remove()
-}
-
-// drain stops accepting requests and lets the accepted ones end. When time is
-// up, those that still wait are refused, and the others are cut off.
-func (f *front) drain(timeUp <-chan struct{}, refuseWaiters func()) {
-	drained := f.atEveryDoor((*gateway.Door).Shutdown)
-	select {
-	case <-drained:
-	case <-timeUp:
-	}
-	refuseWaiters()
-	select {
-	case <-drained:
-	case <-time.After(250 * time.Millisecond): // for the refusals to be written
-	}
-	<-f.atEveryDoor((*gateway.Door).Close)
 }
