@@ -42,6 +42,7 @@ type model struct {
 	Source   string        `json:"source,omitempty"`
 	Aliases  []string      `json:"aliases,omitempty"`
 	State    string        `json:"state"`
+	Gauges   trend.Point   `json:"gauges"` // as of now, so that they agree with the workers'
 	Warnings []string      `json:"warnings,omitempty"`
 	Workers  []worker      `json:"workers,omitempty"`
 	Points   []trend.Point `json:"points,omitempty"`
@@ -69,6 +70,7 @@ func (v viewer) see(f facts) view {
 			continue
 		}
 		shown := model{Name: m.Name, Source: m.Source, Aliases: m.Aliases, State: m.State, Points: f.points[m.Name]}
+		shown.Gauges = trend.Point{At: out.Now, Window: m.Window, InFlight: m.InFlight, Queued: m.Queued}
 		if !v.limited() { // they may name the models that share its devices
 			shown.Warnings = m.Warnings
 		}

@@ -1,4 +1,4 @@
-/** @import { Frame, Point } from "./types.js" */
+/** @import { Frame, Model, Point } from "./types.js" */
 import { h } from "./dom.js";
 import { age, clock, count, seconds } from "./format.js";
 
@@ -59,20 +59,19 @@ export const series = {
 
 /**
  * @param {Series} s
- * @param {Point[]} points
- * @param {number} now
+ * @param {Model} m
  */
-export function present(s, points, now) {
-  const last = points.filter((p) => p.at > now - recent);
-  return s.of(s.gauge ? last.slice(-1) : last);
+export function present(s, { gauges, points = [] }) {
+  return s.of(s.gauge ? [gauges] : points.filter((p) => p.at > gauges.at - recent));
 }
 
 /**
  * A model's four charts.
- * @param {Point[]} points
+ * @param {Model} m
  * @param {Frame} frame
  */
-export function charts(points, frame) {
+export function charts(m, frame) {
+  const points = m.points ?? [];
   const { inFlight, window, queued, refused, generated, read, firstToken, inEngine } = series;
   const onlyReads = points.some((p) => p.read) && !points.some((p) => p.generated); // as an embedding model does
   const [main, beside] = onlyReads ? [read, generated] : [generated, read];
@@ -87,7 +86,7 @@ export function charts(points, frame) {
   return h(
     "div.charts",
     {},
-    all.map((c) => chart(c, points, slices, frame)),
+    all.map((c) => chart(c, m, slices, frame)),
   );
 }
 
@@ -126,11 +125,11 @@ function slice(points, { now, span }) {
 
 /**
  * @param {Chart} c
- * @param {Point[]} points
+ * @param {Model} m
  * @param {Slice[]} slices
  * @param {Frame} frame
  */
-function chart(c, points, slices, frame) {
+function chart(c, m, slices, frame) {
   const drawn = c.both ? [c.main, c.beside] : [c.main];
   const values = drawn.flatMap((s) => slices.flatMap((slice) => valueAt(s, slice) ?? []));
   const top = ceiling(Math.max(c.least, ...values));
@@ -140,7 +139,7 @@ function chart(c, points, slices, frame) {
   const under = pointer === undefined ? undefined : nearest(slices, pointer);
   /** @param {Series} s */
   const figure = (s) => {
-    const value = under ? valueAt(s, under) : present(s, points, frame.now);
+    const value = under ? valueAt(s, under) : present(s, m);
     return value === undefined ? "–" : s.format(value);
   };
   const label = `${c.title} over the last ${age(frame.span)}: at most ${c.main.format(Math.max(0, ...values))}`;

@@ -57,8 +57,7 @@ function absence(view) {
  * @param {Frame} frame
  */
 function model(m, colour, view, frame) {
-  const points = m.points ?? [];
-  const served = points.some((p) => p.window || p.queued);
+  const served = [m.gauges, ...(m.points ?? [])].some((p) => p.window || p.queued);
   const about = [m.source, m.aliases && `also ${m.aliases.join(", ")}`].filter(Boolean).join(" · ");
   return h(
     `article.card.model.${colour}`,
@@ -69,9 +68,9 @@ function model(m, colour, view, frame) {
       h("h3", {}, m.name),
       stateBadge(m.state),
       h("p.source", {}, about),
-      served && h("p.rate", {}, h("b", {}, count(present(series.admitted, points, frame.now) ?? 0)), " requests/s"),
+      served && h("p.rate", {}, h("b", {}, count(present(series.admitted, m) ?? 0)), " requests/s"),
     ),
-    served && charts(points, frame),
+    served && charts(m, frame),
     m.workers ? workers(m.workers, view) : h("p.resting", {}, prose(resting(m))),
     h(
       "ul.notes",

@@ -48,7 +48,7 @@ function totals(view) {
   const all = view.models ?? [];
   const workers = all.flatMap((m) => m.workers ?? []);
   /** @param {import("./chart.js").Series} s */
-  const sum = (s) => count(all.reduce((total, m) => total + (present(s, m.points ?? [], view.now) ?? 0), 0));
+  const sum = (s) => count(all.reduce((total, m) => total + (present(s, m) ?? 0), 0));
   const figures = [
     ["Workers ready", `${workers.filter((w) => w.state === "ready").length} of ${workers.length}`],
     ["Requests a second", sum(series.admitted)],

@@ -45,6 +45,7 @@
  * @property {string} [source]
  * @property {string[]} [aliases]
  * @property {string} state
+ * @property {Point} gauges as of now
  * @property {string[]} [warnings]
  * @property {Replica[]} [workers]
  * @property {Point[]} [points]
