@@ -15,6 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/gateway"
 )
 
 const traceID = "0af7651916cd43dd8448eb211c80319c"
@@ -119,6 +120,21 @@ func TestTheAccessLogHasRefusalsAndNoneOfTheirText(t *testing.T) {
 			t.Errorf("the client's text is in %s", line)
 		}
 	}
+}
+
+// An unchangedPage has only files that the browser has already.
+type unchangedPage struct{ gateway.Page }
+
+func (unchangedPage) ServeFile(w http.ResponseWriter, _ *http.Request, _ string) bool {
+	w.WriteHeader(http.StatusNotModified)
+	return true
+}
+
+func TestTheAccessLogHasTheStatusThatThePageSent(t *testing.T) {
+	r := onSockets(t, func(g *gateway.Gateway) { g.SetPage(unchangedPage{}) })
+	next := r.logAccess()
+	r.get(fleet.PagePath+"page.js").is(t, 304)
+	equal(t, "the status", fields(next(), "status"), "[304]")
 }
 
 func TestTheNameOfAClientsSocketIsNotLogged(t *testing.T) {

@@ -106,6 +106,23 @@ func (c *client) writeJSON(status int, v any) error {
 	return c.write(body)
 }
 
+// forHandler returns a writer for an http.Handler, through which the client still learns the status.
+func (c *client) forHandler() http.ResponseWriter { return handlerWriter{c.w, c} }
+
+type handlerWriter struct {
+	http.ResponseWriter
+	client *client
+}
+
+func (w handlerWriter) WriteHeader(status int) { w.client.writeHeader(status) }
+
+func (w handlerWriter) Write(p []byte) (int, error) {
+	if w.client.status == 0 {
+		w.WriteHeader(http.StatusOK)
+	}
+	return w.ResponseWriter.Write(p)
+}
+
 // finish bounds what net/http writes after the handler has returned.
 func (c *client) finish() { c.limitWrite() }
 

@@ -51,8 +51,6 @@ func (c *call) record() {
 	}
 	if c.route.own == nil {
 		c.count(status, prompt, completion)
-	} else if c.failure == "" {
-		status = cmp.Or(c.client.status, http.StatusOK) // a library's handler writes past the client
 	}
 	if l := c.accessLog.Load(); l != nil {
 		l.Add(c.entry(status, prompt, completion))

@@ -83,6 +83,6 @@ func (c *call) export() error {
 		return err
 	}
 	c.client.limitWrite()
-	c.exporter.ServeHTTP(c.client.w, c.r)
+	c.exporter.ServeHTTP(c.client.forHandler(), c.r)
 	return nil
 }

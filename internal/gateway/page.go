@@ -35,7 +35,7 @@ func (c *call) leadToPage() error {
 
 func (c *call) pageFile() error {
 	c.client.limitWrite()
-	if c.page == nil || !c.page.ServeFile(c.client.w, c.r, c.r.URL.EscapedPath()[len(pagePath):]) {
+	if c.page == nil || !c.page.ServeFile(c.client.forHandler(), c.r, c.r.URL.EscapedPath()[len(pagePath):]) {
 		return c.noPage()
 	}
 	return nil
