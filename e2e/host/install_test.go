@@ -7,8 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"launcherd/internal/systemd"
 	"time"
+
+	"launcherd/internal/systemd"
 )
 
 func TestThePackageStartsWithNoModelAndNoDriver(t *testing.T) {

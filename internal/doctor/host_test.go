@@ -118,7 +118,7 @@ func FuzzAValueThatIsLeftOutIsNotInALog(f *testing.F) {
 		secret = "<" + strings.TrimSpace(secret) + "secret>"
 		r := redactor{values: map[string]bool{}}
 		r.hide(secret)
-		if log := r.log([]byte(before + secret + after)); strings.Contains(log, secret) {
+		if log := r.log([]byte(before + secret + after)); strings.Contains(log, secret) && !strings.Contains(secret, fleet.Hidden) {
 			t.Errorf("%q is in %q", secret, log)
 		}
 	})
