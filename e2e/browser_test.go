@@ -66,7 +66,7 @@ func TestBrowserShowsABusyNodeWhoseNamesAreFullOfMarkup(t *testing.T) {
 	b.awaitText(".events", engine)
 	b.awaitText("#verdict", "1 GPU quarantined")
 	contains(t, b.text(".source"), alias, "org/<i>chat")
-	contains(t, b.text(".devices"), "NVLink · NV12", "one PCIe switch · PIX", "GPU 7 is cordoned ("+reason+")", "GPU 5 has a row of memory to remap", "59 / 80 GiB")
+	contains(t, b.text(".devices"), "NVLink · NV12", "one PCIe switch · PIX", "GPU 7 is cordoned ("+reason+")", "GPU 5 has a row of memory to remap", "59 / 80 GiB", "30°C", "70 W")
 	contains(t, b.text(".resting"), "It loads when a request asks for it.")
 	equal(t, "elements made of names", evaluate[int](b, `document.querySelectorAll("main :is(img, a, i, script, style, marquee, [onload])").length`), 0)
 

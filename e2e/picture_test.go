@@ -41,7 +41,10 @@ func TestPicture(t *testing.T) {
 	hardware := func(usedMiB int) nvmltest.Node {
 		cards := map[int]nvmltest.Card{}
 		for i := range 8 {
-			cards[i] = nvmltest.Card{Name: "NVIDIA H100 80GB HBM3", UsedMiB: usedMiB}
+			cards[i] = nvmltest.Card{
+				Name: "NVIDIA H100 80GB HBM3", UsedMiB: usedMiB,
+				BusyPercent: 96 - 6*(i/2) - i%2, Celsius: 68 - i - 2*(i%3), Milliwatts: 610_000 - 23_000*i,
+			}
 		}
 		return nvmltest.Node{GPUs: 8, NVSwitch: true, Cards: cards}
 	}
@@ -57,7 +60,7 @@ func TestPicture(t *testing.T) {
 		}
 	}
 	n.keepSending(110, func(int) time.Duration {
-		surge := math.Exp(-math.Pow(time.Since(began).Seconds()-52, 2) / 250)
+		surge := math.Exp(-math.Pow(time.Since(began).Seconds()-60, 2) / 350)
 		return time.Duration(rand.Float64() * (9 - 8.6*surge) * float64(time.Second))
 	}, "/v1/completions", ask("gemma", 300))
 	n.keepSending(30, func(int) time.Duration { return rand.N(2 * time.Second) }, "/v1/completions", ask("coder", 900))

@@ -28,11 +28,16 @@ type device struct {
 	Name     string             `json:"name,omitempty"`
 	NUMA     int                `json:"numa"`
 	Memory   int64              `json:"memory,omitempty"`
-	Used     *int64             `json:"used,omitempty"` // where it is measured
 	Links    map[int]fleet.Link `json:"links,omitempty"`
 	Hold     string             `json:"hold,omitempty"` // a fleet.HoldKind, or "held"
 	Reason   string             `json:"reason,omitempty"`
 	Warnings []string           `json:"warnings,omitempty"`
+
+	// Each where it is measured.
+	Used    *int64   `json:"used,omitempty"`
+	Busy    *float64 `json:"busy,omitempty"` // 0 to 1
+	Celsius *float64 `json:"celsius,omitempty"`
+	Watts   *float64 `json:"watts,omitempty"`
 }
 
 // hardware shows a limited viewer only the devices that its models use, and nothing of who else does.
@@ -43,25 +48,33 @@ func (v viewer) hardware(h fleet.Hardware, used []int) hardware {
 	for _, members := range linked(devices) {
 		g := group{Links: gradesAmong(members)}
 		for _, d := range members {
-			shown := device{Index: d.Index, Name: d.Name, NUMA: d.NUMA, Memory: d.Memory, Links: maps.Clone(d.Links), Warnings: health.Warnings(d.Health)}
+			shown := v.device(d, h.Kind == fleet.GPU && !h.Saved && !h.Stale)
 			maps.DeleteFunc(shown.Links, func(peer int, _ fleet.Link) bool { return hidden(peer) })
-			if d.Hold.Reason != "" {
-				shown.Hold = cmp.Or(string(d.Hold.Kind), "held")
-			}
-			if d.MIG {
-				shown.Warnings = append(shown.Warnings, "is in MIG mode, and takes no worker")
-			}
-			if !v.limited() {
-				shown.Reason = d.Hold.Reason
-			}
-			if !v.limited() && h.Kind == fleet.GPU && !h.Saved && d.Memory > 0 {
-				shown.Used = new(d.Memory - d.Free)
-			}
 			g.Devices = append(g.Devices, shown)
 		}
 		out.Groups = append(out.Groups, g)
 	}
 	return out
+}
+
+func (v viewer) device(d fleet.Device, measured bool) device {
+	shown := device{Index: d.Index, Name: d.Name, NUMA: d.NUMA, Memory: d.Memory, Links: maps.Clone(d.Links), Warnings: health.Warnings(d.Health)}
+	if d.Hold.Reason != "" {
+		shown.Hold = cmp.Or(string(d.Hold.Kind), "held")
+	}
+	if d.MIG {
+		shown.Warnings = append(shown.Warnings, "is in MIG mode, and takes no worker")
+	}
+	if v.limited() {
+		return shown
+	}
+	if shown.Reason = d.Hold.Reason; measured && d.Memory > 0 {
+		shown.Used = new(d.Memory - d.Free)
+	}
+	if r := d.Readings; measured && r != nil {
+		shown.Busy, shown.Celsius, shown.Watts = r.Utilization, r.Celsius, r.Watts
+	}
+	return shown
 }
 
 // linked sorts devices into groups: first those that NVLinks join, then among the rest

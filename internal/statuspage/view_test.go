@@ -38,7 +38,7 @@ func busyNode() facts {
 	}
 	f.hardware.Inventory = fleet.Inventory{Kind: fleet.GPU, Devices: []fleet.Device{
 		{
-			Memory: 1000, Free: 667, Links: map[int]fleet.Link{1: fleet.NVLink(12)}, Processes: []fleet.Process{{Name: "SECRET"}},
+			Memory: 1000, Free: 667, Readings: &fleet.Readings{Watts: new(444.0)}, Links: map[int]fleet.Link{1: fleet.NVLink(12)}, Processes: []fleet.Process{{Name: "SECRET"}},
 			Hold: fleet.Hold{Kind: fleet.Cordon, Reason: "cordoned (for other)"},
 		},
 		{Index: 1, Name: "the other card", Links: map[int]fleet.Link{0: fleet.NVLink(12)}},
@@ -59,7 +59,7 @@ func busyNode() facts {
 
 func TestEachViewerSeesOnlyWhatItMay(t *testing.T) {
 	always := []string{"the model is gated", "loading weights 40%", "mine/0 crashed: out of memory", `"window":111`, `"hold":"cordon"`, "yet-to-be-invented"}
-	wholeNode := []string{"other", `"window":222`, `"used":333`, "NV12", "not in force", "sticky", "did not pass its checks"}
+	wholeNode := []string{"other", `"window":222`, `"used":333`, `"watts":444`, "NV12", "not in force", "sticky", "did not pass its checks"}
 	for name, c := range map[string]struct {
 		viewer
 		has, lacks []string

@@ -111,9 +111,20 @@ function tile(d, view) {
     ),
     d.memory !== undefined && h("span.memory", {}, `${used}${gibibytes(d.memory)} GiB`),
     d.memory !== undefined && d.used !== undefined && bar(d.used / d.memory),
+    readings(d),
     tenants,
     tone ? badge(tone, word) : tenants.length === 0 && h("span.free", {}, "no worker"),
   );
+}
+
+/** @param {Device} d */
+function readings({ busy, celsius, watts }) {
+  const all = [
+    busy !== undefined && h("span", { title: "Utilization" }, `${Math.round(100 * busy)}%`),
+    celsius !== undefined && h("span", {}, `${Math.round(celsius)}°C`),
+    watts !== undefined && h("span", {}, `${Math.round(watts)} W`),
+  ];
+  return all.some(Boolean) && h("div.readings", {}, all);
 }
 
 /** @param {number} share */

@@ -33,6 +33,9 @@
  * @property {number} numa negative if not known
  * @property {number} [memory]
  * @property {number} [used]
+ * @property {number} [busy] from 0 to 1
+ * @property {number} [celsius]
+ * @property {number} [watts]
  * @property {Record<number, string>} [links]
  * @property {"cordon" | "lease" | "quarantine" | "held"} [hold]
  * @property {string} [reason] completes "GPU 3 is"
