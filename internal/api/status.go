@@ -103,6 +103,11 @@ func (s *Server) status(trusted bool) Status {
 		status.Keys = s.Traffic.KeyUsage()
 	} else {
 		status.Configuration.Cause = ""
+		for i, p := range status.Plugins {
+			if p.Error != "" { // which may quote the plugin's output
+				status.Plugins[i].Error = "it has a fault, which only operators may read"
+			}
+		}
 	}
 	for _, m := range state.Models {
 		usage := s.Traffic.Usage(m.Model.Name)
