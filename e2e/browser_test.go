@@ -48,14 +48,14 @@ func TestBrowserShowsABusyNodeWhoseNamesAreFullOfMarkup(t *testing.T) {
 	})
 	n.await("there is a history", func() bool {
 		trends, err := n.client().Trends(t.Context())
-		return err == nil && len(trends[name]) >= 4
+		return err == nil && len(trends[name]) >= 5
 	})
 
 	b := n.browse(n.endpoint())
 	b.awaitText(".model h3", name)
 	line := func() string { return evaluate[string](b, `document.querySelector(".chart .line").getAttribute("d")`) }
 	first := line()
-	if strings.Count(first, "L") < 3 {
+	if strings.Count(first, ",") < 3 {
 		t.Errorf("a fresh page has only the line %q", first)
 	}
 	n.await("the chart has moved", func() bool { return line() != first })

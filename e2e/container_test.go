@@ -69,7 +69,7 @@ func TestContainerUnderPodman(t *testing.T) {
 	n := imageNode(t, fmt.Sprintf("image = %q\ncontainer = 'podman'", image))
 	containers := n.usePodman(image)
 	n.start()
-	n.awaitWorker("m/0", saying("pulling the image"))
+	equal(t, "the step, which anyone may see", n.awaitWorker("m/0", saying("pulling the image")).Detail, "pulling the image")
 	close(release)
 
 	servesAndIsCleanedUp(t, n, func() { equal(t, "the containers", len(strings.Fields(containers())), 1) })

@@ -1,6 +1,6 @@
 /** @import { Device, Group, View } from "./types.js" */
 import { badge, h, hue, prose, workerName } from "./dom.js";
-import { deviceNoun, gibibytes, plural } from "./format.js";
+import { deviceNoun, gibibytes } from "./format.js";
 
 /** @type {Record<string, string>} */
 const paths = {
@@ -74,7 +74,7 @@ function group(g, view) {
   const links = g.links ?? [];
   const nvlinks = links.filter((link) => link.startsWith("NV"));
   const path = paths[links.at(-1) ?? ""];
-  let label = path ?? plural(g.devices.length, deviceNoun(view.hardware));
+  let label = path;
   if (nvlinks.length > 0) label = path ? "NVLink between some pairs" : "NVLink";
   return h(
     `div.group.of${Math.min(g.devices.length, 8)}`,
@@ -84,7 +84,7 @@ function group(g, view) {
       { "aria-label": label },
       g.devices.map((d) => tile(d, view)),
     ),
-    h(nvlinks.length > 0 ? "p.bus.nvlink" : "p.bus", {}, h("span", {}, [label, ...links].join(" · "))),
+    label && h(nvlinks.length > 0 ? "p.bus.nvlink" : "p.bus", {}, h("span", {}, [label, ...links].join(" · "))),
   );
 }
 

@@ -7,6 +7,7 @@ import { spans } from "./models.js";
 import { node, verdict } from "./node.js";
 
 const every = 1000;
+const everyHidden = 15_000; // which keeps the tab's title true
 const patience = 8000;
 const overlap = 3000; // of points that are asked for again, since one may be stored a moment after its time
 const keyItem = `launcherd key for ${location.pathname}`; // one proxy may have several nodes behind it
@@ -41,8 +42,8 @@ async function poll() {
   polling.abort();
   polling = new AbortController();
   const { signal } = polling;
-  while (!signal.aborted && !locked && !document.hidden) {
-    const rest = new Promise((resolve) => setTimeout(resolve, every));
+  while (!signal.aborted && !locked) {
+    const rest = new Promise((resolve) => setTimeout(resolve, document.hidden ? everyHidden : every));
     try {
       await refresh(AbortSignal.any([signal, AbortSignal.timeout(patience)]));
       outage = undefined;
