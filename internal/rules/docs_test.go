@@ -46,3 +46,13 @@ func TestEveryLinkOfTheManualLeadsSomewhere(t *testing.T) {
 		}
 	}
 }
+
+func TestTheArchitectureNamesEveryPackage(t *testing.T) {
+	page := prose(t, "../../docs/architecture.md")
+	folders, _ := os.ReadDir("..")
+	for _, folder := range folders {
+		if !strings.Contains(page, "`"+folder.Name()+"`") {
+			t.Errorf("docs/architecture.md does not say what internal/%s is for", folder.Name())
+		}
+	}
+}
