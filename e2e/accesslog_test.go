@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/tidwall/gjson"
+
+	"launcherd/internal/expect"
 )
 
 func TestTheAccessLogFollowsApplyAndLosesNothingInAHandOver(t *testing.T) {
@@ -20,14 +22,14 @@ func TestTheAccessLogFollowsApplyAndLosesNothingInAHandOver(t *testing.T) {
 	}
 	logged := func(name string) (ids []string) {
 		for line := range strings.Lines(m.read(name)) {
-			lacks(t, line, "private")
+			expect.Lacks(t, line, "private")
 			ids = append(ids, gjson.Get(line, "request_id").Str)
 		}
 		return slices.Sorted(slices.Values(ids))
 	}
 
 	logTo("absent/access.log")
-	contains(t, m.run("apply").stderr, "gateway.access_log", "no such file or directory")
+	expect.Contains(t, m.run("apply").stderr, "gateway.access_log", "no such file or directory")
 	ask("unlogged")
 	logTo("first.log")
 	m.ctl("apply")
@@ -42,7 +44,7 @@ func TestTheAccessLogFollowsApplyAndLosesNothingInAHandOver(t *testing.T) {
 	answered(t, release(), http.StatusOK)
 	ask("last")
 	m.stop()
-	equal(t, "the second log", logged("second.log"), []string{"last", "new", "old_daemon"})
-	equal(t, "the first log", logged("first.log"), []string{"first"})
-	equal(t, "what others may do with it", modeOf(t, m.path("first.log"))&0o007, 0)
+	expect.Equal(t, "the second log", logged("second.log"), []string{"last", "new", "old_daemon"})
+	expect.Equal(t, "the first log", logged("first.log"), []string{"first"})
+	expect.Equal(t, "what others may do with it", modeOf(t, m.path("first.log"))&0o007, 0)
 }

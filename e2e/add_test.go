@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/tidwall/gjson"
+
+	"launcherd/internal/expect"
 )
 
 // add runs `launcherctl add` in the node's folder, with text on its standard input.
@@ -34,21 +36,21 @@ func TestACommandIsAddedAppliedAskedAndRemoved(t *testing.T) {
 	n.write("t.jinja", "")
 	o := n.add("", "qwen2.5", "--", "HF_TOKEN="+token, "vllm", "serve", "org/m", "--port", "9", "--api-key", key,
 		"--served-model-name", "chat", "--chat-template", "t.jinja", "--default-chat-template-kwargs", `{"a": "$(touch ran)"}`)
-	equal(t, "exit status", o.code, 0)
-	contains(t, o.stdout, "--port 9: left out", "--api-key: left out", "HF_TOKEN: is now in", "launcherctl apply --config")
-	equal(t, "modes", []os.FileMode{modeOf(t, n.path("conf.d/qwen2.5.toml")), modeOf(t, n.path("conf.d/qwen2.5.env"))}, []os.FileMode{0o644, 0o600})
+	expect.Equal(t, "exit status", o.code, 0)
+	expect.Contains(t, o.stdout, "--port 9: left out", "--api-key: left out", "HF_TOKEN: is now in", "launcherctl apply --config")
+	expect.Equal(t, "modes", []os.FileMode{modeOf(t, n.path("conf.d/qwen2.5.toml")), modeOf(t, n.path("conf.d/qwen2.5.env"))}, []os.FileMode{0o644, 0o600})
 
 	n.ctl("apply")
 	answered(t, n.complete("chat", "hello"), http.StatusOK)
 	engine := n.engine("qwen2.5/0")
-	equal(t, "what the engine got", []string{flagValue(engine.Args, "--chat-template"), flagValue(engine.Args, "--default-chat-template-kwargs"), engine.Env["HF_TOKEN"]},
+	expect.Equal(t, "what the engine got", []string{flagValue(engine.Args, "--chat-template"), flagValue(engine.Args, "--default-chat-template-kwargs"), engine.Env["HF_TOKEN"]},
 		[]string{n.path("t.jinja"), `{"a": "$(touch ran)"}`, token})
 	shown := o.all() + n.read("conf.d/qwen2.5.toml") + strings.Join(engine.Args, " ")
-	lacks(t, shown, "ecret")
-	lacks(t, shown+n.read("conf.d/qwen2.5.env"), key)
+	expect.Lacks(t, shown, "ecret")
+	expect.Lacks(t, shown+n.read("conf.d/qwen2.5.env"), key)
 
-	equal(t, "files removed", gjson.Get(n.ctl("remove", "qwen2.5", "--json"), "removed.#").Int(), 2)
-	equal(t, "files left", n.confFiles(), []string{"test.toml"})
+	expect.Equal(t, "files removed", gjson.Get(n.ctl("remove", "qwen2.5", "--json"), "removed.#").Int(), 2)
+	expect.Equal(t, "files left", n.confFiles(), []string{"test.toml"})
 	n.ctl("apply")
 	answered(t, n.complete("chat", "hello"), http.StatusNotFound)
 }
@@ -57,7 +59,7 @@ func TestAUnitKeepsItsOwnVLLMAndOtherFormsNeedNoDaemon(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, "")
 	n.write("venv/bin/.keep", "")
-	must(t, os.Symlink(program("enginesim"), n.path("venv/bin/vllm")))
+	expect.OK(t, os.Symlink(program("enginesim"), n.path("venv/bin/vllm")))
 	n.write("vllm.service", "[Service]\nEnvironment=SEED=7\nExecStart=$DIR/venv/bin/vllm serve org/unit --seed ${SEED}\n")
 	n.write("v.yaml", "model: org/yaml\nport: 9\nseed: 8\n")
 	for _, o := range []outcome{
@@ -66,13 +68,13 @@ func TestAUnitKeepsItsOwnVLLMAndOtherFormsNeedNoDaemon(t *testing.T) {
 		n.add("$ vllm serve org/pasted \\\n  --seed 9 # nine\n", "pasted"),
 		n.add("", "quoted", "--runtime", "default", "--", "docker run -p 9:9 vllm/vllm-openai org/quoted --seed 10"),
 	} {
-		equal(t, "exit status of "+o.all(), o.code, 0)
+		expect.Equal(t, "exit status of "+o.all(), o.code, 0)
 	}
-	contains(t, n.ctl("plan"), n.path("venv/bin/vllm")+" serve org/unit")
+	expect.Contains(t, n.ctl("plan"), n.path("venv/bin/vllm")+" serve org/unit")
 	n.start()
 	for model, seed := range map[string]string{"unit": "7", "yaml": "8", "pasted": "9", "quoted": "10"} {
 		answered(t, n.complete(model, "hello"), http.StatusOK)
-		equal(t, model+"'s seed", gjson.Get(n.ctl("plan", "--json"), `workers.#(model=="`+model+`").argv|@reverse|0`).String(), seed)
+		expect.Equal(t, model+"'s seed", gjson.Get(n.ctl("plan", "--json"), `workers.#(model=="`+model+`").argv|@reverse|0`).String(), seed)
 	}
 }
 
@@ -96,12 +98,12 @@ func TestARefusedAddLeavesNothingAndReplacesNothing(t *testing.T) {
 		"x --config " + n.path("absent.toml") + " -- vllm serve org/x -x": "make it first",
 	} {
 		o := n.add("", strings.Fields(command)...)
-		equal(t, "exit status of "+command, o.code, 2)
-		contains(t, o.stderr, says)
+		expect.Equal(t, "exit status of "+command, o.code, 2)
+		expect.Contains(t, o.stderr, says)
 	}
 	dry := n.add("", "x", "--dry-run", "--json", "--", "HF_TOKEN=t vllm serve org/x --port 9")
-	equal(t, "a dry run", gjson.Get(dry.stdout, "[written,secrets.0,notes.0.what]").Raw, `[false,"HF_TOKEN","--port 9"]`)
-	equal(t, "files", n.confFiles(), []string{"old.env", "test.toml"})
+	expect.Equal(t, "a dry run", gjson.Get(dry.stdout, "[written,secrets.0,notes.0.what]").Raw, `[false,"HF_TOKEN","--port 9"]`)
+	expect.Equal(t, "files", n.confFiles(), []string{"old.env", "test.toml"})
 }
 
 func TestAFirstAddMakesTheUsersConfiguration(t *testing.T) {
@@ -115,12 +117,12 @@ func TestAFirstAddMakesTheUsersConfiguration(t *testing.T) {
 		cmd.Env = n.env
 		return execute(t, cmd).all()
 	}
-	contains(t, add("--dry-run", "--", "vllm serve org/m")+add("--", "vllm serve org/m -tp 0"), "[models.m]", "would not be valid")
+	expect.Contains(t, add("--dry-run", "--", "vllm serve org/m")+add("--", "vllm serve org/m -tp 0"), "[models.m]", "would not be valid")
 	if _, err := os.Stat(n.path(".config")); err == nil {
 		t.Error("a configuration is made for a model that is not added")
 	}
-	contains(t, add("--", "vllm serve org/m"), ".config/launcherd/conf.d/m.toml", "launcherd  ", "runtime install")
-	contains(t, n.ctl("check", "--config", n.path(".config/launcherd/launcherd.toml")), "1 model")
+	expect.Contains(t, add("--", "vllm serve org/m"), ".config/launcherd/conf.d/m.toml", "launcherd  ", "runtime install")
+	expect.Contains(t, n.ctl("check", "--config", n.path(".config/launcherd/launcherd.toml")), "1 model")
 }
 
 func TestRemoveDeletesOnlyAModelsOwnFiles(t *testing.T) {
@@ -129,8 +131,8 @@ func TestRemoveDeletesOnlyAModelsOwnFiles(t *testing.T) {
 	refused := func(name, says string) {
 		t.Helper()
 		before, o := n.confFiles(), n.run("remove", name)
-		equal(t, "exit status and files", []any{o.code, n.confFiles()}, []any{2, before})
-		contains(t, o.stderr, says)
+		expect.Equal(t, "exit status and files", []any{o.code, n.confFiles()}, []any{2, before})
+		expect.Contains(t, o.stderr, says)
 	}
 	n.ctl("add", "added", "--", "docker run -e HF_TOKEN=t image org/a --served-model-name chat")
 	made := n.read("conf.d/added.toml")
@@ -147,7 +149,7 @@ func TestRemoveDeletesOnlyAModelsOwnFiles(t *testing.T) {
 	n.configure("[models.m]\nreplicas = 0")
 	n.write("conf.d/added.toml", strings.Replace(made, "aliases", "aliasses", 1))
 	n.ctl("remove", "added")
-	equal(t, "files", n.confFiles(), []string{"test.toml"})
+	expect.Equal(t, "files", n.confFiles(), []string{"test.toml"})
 }
 
 // The Python here stands in for the hub's library, which preflight's own tests run.
@@ -157,24 +159,24 @@ func TestPullShowsProgressAndExplainsAFailure(t *testing.T) {
 	n.setenv("PATH=" + n.path("bin") + ":" + os.Getenv("PATH"))
 	reports := func(lines string) {
 		n.write("bin/python3", "#!/bin/sh\ncat >$DIR/job; echo $HF_HOME >>$DIR/job; "+lines)
-		must(t, os.Chmod(n.path("bin/python3"), 0o755))
+		expect.OK(t, os.Chmod(n.path("bin/python3"), 0o755))
 	}
 	reports(`echo '{"done": 250, "total": 1000}'; until [ -e $DIR/seen ]; do sleep 0.02; done; echo '{"done": 1000, "total": 1000, "detail": "abc"}'`)
 	cmd := n.command("pull", "org/m", "--revision", "v2", "--json")
 	var stdout strings.Builder
 	cmd.Stdout = &stdout
 	stderr, err := cmd.StderrPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	expect.OK(t, err)
+	expect.OK(t, cmd.Start())
 	for lines := bufio.NewScanner(stderr); lines.Scan(); {
-		if lacks(t, lines.Text(), "\x1b"); strings.Contains(lines.Text(), "fetching org/m: 25%, 250 B of 1.0 kB") {
+		if expect.Lacks(t, lines.Text(), "\x1b"); strings.Contains(lines.Text(), "fetching org/m: 25%, 250 B of 1.0 kB") {
 			n.write("seen", "")
 		}
 	}
-	must(t, cmd.Wait())
-	equal(t, "the result", gjson.Get(stdout.String(), "[model,fetched.0.downloaded,fetched.0.folder]").Raw,
+	expect.OK(t, cmd.Wait())
+	expect.Equal(t, "the result", gjson.Get(stdout.String(), "[model,fetched.0.downloaded,fetched.0.folder]").Raw,
 		`["m",1000,"`+filepath.Join(n.dir, "hf/hub/models--org--m/snapshots/abc")+`"]`)
-	contains(t, n.read("job"), `"revision":"v2"`, n.path("hf"))
+	expect.Contains(t, n.read("job"), `"revision":"v2"`, n.path("hf"))
 
 	for report, says := range map[string]string{
 		`{"failure": "gated"}`: "accept its terms",
@@ -183,10 +185,10 @@ func TestPullShowsProgressAndExplainsAFailure(t *testing.T) {
 	} {
 		reports("echo '" + report + "'; exit 1")
 		o := n.run("pull", "m")
-		equal(t, "exit status", o.code, 1)
-		contains(t, o.stderr, says)
+		expect.Equal(t, "exit status", o.code, 1)
+		expect.Contains(t, o.stderr, says)
 	}
-	contains(t, n.ctl("pull", "local"), "no weights to pull")
-	contains(t, n.run("pull", "org/other").stderr, "downloads are off")
-	contains(t, n.run("pull", "locl").stderr, `did you mean "local"?`)
+	expect.Contains(t, n.ctl("pull", "local"), "no weights to pull")
+	expect.Contains(t, n.run("pull", "org/other").stderr, "downloads are off")
+	expect.Contains(t, n.run("pull", "locl").stderr, `did you mean "local"?`)
 }

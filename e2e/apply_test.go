@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
@@ -58,7 +59,7 @@ func TestD1OnlyWhatHasChangedRestarts(t *testing.T) {
 	a, releaseA, releaseB := n.identities("a"), n.hold("a"), n.hold("b")
 
 	n.configure(modelWith("a") + modelWith("b", seed(2)))
-	contains(t, n.ctl("plan"), "a/0 is running", "b/0 would be replaced", "Outage: b would have no worker")
+	expect.Contains(t, n.ctl("plan"), "a/0 is running", "b/0 would be replaced", "Outage: b would have no worker")
 	applied := n.inBackground("apply")
 	n.awaitWorker("b/0", in(fleet.Draining))
 	waiter := make(chan reply, 1)
@@ -66,13 +67,13 @@ func TestD1OnlyWhatHasChangedRestarts(t *testing.T) {
 	n.await("a request waits for the lone replica", func() bool { return n.model("b").Queued == 1 })
 	answered(t, releaseB(), http.StatusOK)
 	answered(t, <-waiter, http.StatusOK)
-	contains(t, applied().stdout, "is applied", "b is ready")
+	expect.Contains(t, applied().stdout, "is applied", "b is ready")
 	answered(t, releaseA(), http.StatusOK)
-	equal(t, "b's seeds", n.seeds("b"), []string{"2"})
+	expect.Equal(t, "b's seeds", n.seeds("b"), []string{"2"})
 
 	b := n.identities("b")
-	contains(t, n.apply("# a comment\n"+modelWith("b", seed(2))+modelWith("a")), "a is ready")
-	equal(t, "workers", slices.Concat(n.identities("a"), n.identities("b")), slices.Concat(a, b))
+	expect.Contains(t, n.apply("# a comment\n"+modelWith("b", seed(2))+modelWith("a")), "a is ready")
+	expect.Equal(t, "workers", slices.Concat(n.identities("a"), n.identities("b")), slices.Concat(a, b))
 }
 
 func TestARollingChangeLosesNoStream(t *testing.T) {
@@ -85,18 +86,18 @@ func TestARollingChangeLosesNoStream(t *testing.T) {
 			more()
 			n.configure(modelWith("m", "replicas = 2", seed(2)))
 			plan := n.ctl("plan")
-			contains(t, plan, "m/0 would be replaced", "m/1 would be replaced", method)
-			lacks(t, plan, "Outage")
+			expect.Contains(t, plan, "m/0 would be replaced", "m/1 would be replaced", method)
+			expect.Lacks(t, plan, "Outage")
 			n.ctl("apply")
-			equal(t, "seeds", n.seeds("m"), []string{"2", "2"})
+			expect.Equal(t, "seeds", n.seeds("m"), []string{"2", "2"})
 			n.ctl("rollback")
-			equal(t, "seeds after the rollback", n.seeds("m"), []string{"1", "1"})
+			expect.Equal(t, "seeds after the rollback", n.seeds("m"), []string{"1", "1"})
 			more()
 			stop()
 
 			fewest, ready := 2, 0
 			entries, err := n.client().Events(t.Context(), 0)
-			must(t, err)
+			expect.OK(t, err)
 			for _, e := range entries {
 				switch e.Kind {
 				case "ready":
@@ -106,7 +107,7 @@ func TestARollingChangeLosesNoStream(t *testing.T) {
 					fewest = min(fewest, ready)
 				}
 			}
-			equal(t, "the fewest workers that served", fewest, gpus-1)
+			expect.Equal(t, "the fewest workers that served", fewest, gpus-1)
 		})
 	}
 }
@@ -127,20 +128,20 @@ func TestAChangeThatCannotProveItselfIsUndone(t *testing.T) {
 			more, stop := n.streamThroughout("m")
 			n.configure(modelWith("m", "aliases = 'new'", seed(2), faulty(c.fault)))
 			o := n.run("apply")
-			equal(t, "exit status", o.code, 1)
-			contains(t, o.stderr, c.why, "has been undone, and the last good configuration serves")
+			expect.Equal(t, "exit status", o.code, 1)
+			expect.Contains(t, o.stderr, c.why, "has been undone, and the last good configuration serves")
 			more()
 			stop()
-			equal(t, "seeds", n.seeds("m"), []string{"1"})
-			equal(t, "the old worker was never touched", n.worker("m/0").PID == pid, c.gpus == 2)
+			expect.Equal(t, "seeds", n.seeds("m"), []string{"1"})
+			expect.Equal(t, "the old worker was never touched", n.worker("m/0").PID == pid, c.gpus == 2)
 			answered(t, n.complete("new", "hello"), http.StatusNotFound)
 
 			n.restartDaemon()
 			n.awaitReady()
-			equal(t, "seeds after a restart", n.seeds("m"), []string{"1"})
-			contains(t, n.ctl("status"), "not in force", c.why)
+			expect.Equal(t, "seeds after a restart", n.seeds("m"), []string{"1"})
+			expect.Contains(t, n.ctl("status"), "not in force", c.why)
 			n.apply(modelWith("m", seed(2)))
-			equal(t, "the notice", n.status().Configuration.Notice, "")
+			expect.Equal(t, "the notice", n.status().Configuration.Notice, "")
 		})
 	}
 }
@@ -149,10 +150,10 @@ func TestTheLogOfANewModelOutlastsItsUndoing(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "")
 	n.configure(modelWith("m", faulty("fail:model-not-found")))
-	contains(t, n.run("apply").stderr, "engine: ", "`launcherctl logs m/0 --attempt 1`")
-	equal(t, "models", len(n.status().Models), 0)
-	contains(t, n.ctl("logs", "m/0", "--attempt", "1"), "Traceback")
-	equal(t, "exit status for a model that never was", n.run("logs", "other").code, 2)
+	expect.Contains(t, n.run("apply").stderr, "engine: ", "`launcherctl logs m/0 --attempt 1`")
+	expect.Equal(t, "models", len(n.status().Models), 0)
+	expect.Contains(t, n.ctl("logs", "m/0", "--attempt", "1"), "Traceback")
+	expect.Equal(t, "exit status for a model that never was", n.run("logs", "other").code, 2)
 }
 
 func TestD7WhatCanBeSeenToFailIsRefusedBeforeAnythingDrains(t *testing.T) {
@@ -173,12 +174,12 @@ func TestD7WhatCanBeSeenToFailIsRefusedBeforeAnythingDrains(t *testing.T) {
 	} {
 		n.configure(settings)
 		o := n.run("apply")
-		equal(t, "exit status for "+settings, o.code, c.code)
-		contains(t, o.stderr, c.why)
+		expect.Equal(t, "exit status for "+settings, o.code, c.code)
+		expect.Contains(t, o.stderr, c.why)
 	}
-	equal(t, "workers", n.identities("m"), before)
-	equal(t, "drains", len(n.events("draining")), 0)
-	contains(t, n.run("rollback").stderr, "no earlier configuration")
+	expect.Equal(t, "workers", n.identities("m"), before)
+	expect.Equal(t, "drains", len(n.events("draining")), 0)
+	expect.Contains(t, n.run("rollback").stderr, "no earlier configuration")
 }
 
 func TestD2OfManyQuickChangesTheLastWins(t *testing.T) {
@@ -189,13 +190,13 @@ func TestD2OfManyQuickChangesTheLastWins(t *testing.T) {
 	var applies sync.WaitGroup
 	for i := range 5 {
 		n.configure(modelWith("m", slow, seed(i), fmt.Sprintf("replicas = %d", 6-i)))
-		applies.Go(func() { equal(t, "exit status", n.run("apply").code, 0) })
+		applies.Go(func() { expect.Equal(t, "exit status", n.run("apply").code, 0) })
 		n.await("the change is in force", func() bool { return len(n.model("m").Workers) == 6-i })
 	}
 	n.write("loaded", "")
 	applies.Wait()
-	equal(t, "seeds", n.seeds("m"), []string{"4", "4"})
-	equal(t, "engines", n.runningEngines(), 2)
+	expect.Equal(t, "seeds", n.seeds("m"), []string{"4", "4"})
+	expect.Equal(t, "engines", n.runningEngines(), 2)
 }
 
 func TestARollbackCallsOffTheChangeThatIsUnderWay(t *testing.T) {
@@ -205,10 +206,10 @@ func TestARollbackCallsOffTheChangeThatIsUnderWay(t *testing.T) {
 	n.configure(modelWith("m", faulty("wait-for:$DIR/never")))
 	applied := n.inBackground("apply")
 	n.await("a successor starts", func() bool { return len(n.model("m").Workers) == 2 })
-	equal(t, "the model's state meanwhile", n.model("m").State, "ready")
+	expect.Equal(t, "the model's state meanwhile", n.model("m").State, "ready")
 	n.ctl("rollback")
-	equal(t, "the exit status of the apply", applied().code, 1)
-	equal(t, "workers", n.identities("m"), before)
+	expect.Equal(t, "the exit status of the apply", applied().code, 1)
+	expect.Equal(t, "workers", n.identities("m"), before)
 }
 
 func TestARollbackAfterAChangeThatCameToNothingKeepsTheGoodOne(t *testing.T) {
@@ -216,11 +217,11 @@ func TestARollbackAfterAChangeThatCameToNothingKeepsTheGoodOne(t *testing.T) {
 	for name, fail := range map[string]func(*node){
 		"refused": func(n *node) {
 			n.configure("nonsense = 1")
-			equal(n.t, "the exit status of the apply", n.run("apply").code, 2)
+			expect.Equal(n.t, "the exit status of the apply", n.run("apply").code, 2)
 		},
 		"undone, before a restart": func(n *node) {
 			n.configure(modelWith("m", faulty("fail:tp-heads")))
-			contains(n.t, n.run("apply").stderr, "has been undone")
+			expect.Contains(n.t, n.run("apply").stderr, "has been undone")
 			n.restartDaemon()
 		},
 		"called off": func(n *node) {
@@ -237,14 +238,14 @@ func TestARollbackAfterAChangeThatCameToNothingKeepsTheGoodOne(t *testing.T) {
 			n.apply(modelWith("m", "aliases = 'good'"))
 			fail(n)
 			o := n.run("rollback")
-			equal(t, "exit status", o.code, 1)
-			contains(t, o.stderr, "never took effect", "--force")
-			equal(t, "aliases", n.model("m").Aliases, []string{"good"})
+			expect.Equal(t, "exit status", o.code, 1)
+			expect.Contains(t, o.stderr, "never took effect", "--force")
+			expect.Equal(t, "aliases", n.model("m").Aliases, []string{"good"})
 
 			n.ctl("rollback", "--force")
-			equal(t, "aliases once it is forced", n.model("m").Aliases, nil)
+			expect.Equal(t, "aliases once it is forced", n.model("m").Aliases, nil)
 			n.ctl("rollback")
-			equal(t, "aliases once that is taken back", n.model("m").Aliases, []string{"good"})
+			expect.Equal(t, "aliases once that is taken back", n.model("m").Aliases, []string{"good"})
 		})
 	}
 }
@@ -254,14 +255,14 @@ func TestAChangeOutlivesACrashOfTheDaemon(t *testing.T) {
 	n := serveOn(t, nvmltest.Node{GPUs: 2}, modelWith("m"))
 	before := n.identities("m")
 	n.configure(modelWith("m", faulty("wait-for:$DIR/loaded;fail-inference")))
-	must(t, n.daemon.Process.Signal(syscall.SIGHUP))
+	expect.OK(t, n.daemon.Process.Signal(syscall.SIGHUP))
 	n.await("a successor starts", func() bool { return n.runningEngines() == 2 })
 	_ = n.signal(syscall.SIGKILL)
 	n.start()
 	answered(t, n.complete("m", "hello"), http.StatusOK)
 	n.write("loaded", "")
 	n.await("the change has been undone", func() bool { c := n.status().Configuration; return c.Notice != "" && !c.Changing })
-	equal(t, "workers", n.identities("m"), before)
+	expect.Equal(t, "workers", n.identities("m"), before)
 }
 
 func TestQueuesStagesRoutingAndKeysChangeWithNoRestart(t *testing.T) {
@@ -278,14 +279,14 @@ func TestQueuesStagesRoutingAndKeysChangeWithNoRestart(t *testing.T) {
 	answered(t, n.complete("m", "hello"), http.StatusUnauthorized)
 	answered(t, ask("chat:cold"), http.StatusOK)
 	answered(t, ask("gone"), http.StatusNotFound)
-	equal(t, "the window", n.model("m").Window, 7)
-	equal(t, "requests that fell back from the plugin", n.plugin().Fallbacks, 1)
+	expect.Equal(t, "the window", n.model("m").Window, 7)
+	expect.Equal(t, "requests that fell back from the plugin", n.plugin().Fallbacks, 1)
 
 	n.ctl("rollback")
 	answered(t, ask("gone"), http.StatusOK)
 	answered(t, n.complete("m", "hello"), http.StatusUnauthorized)
-	equal(t, "plugins", len(n.status().Plugins), 0)
-	equal(t, "workers", n.identities("m"), before)
+	expect.Equal(t, "plugins", len(n.status().Plugins), 0)
+	expect.Equal(t, "workers", n.identities("m"), before)
 }
 
 func TestOnBrokenFilesTheLastGoodConfigurationServesWithTheLastKeys(t *testing.T) {
@@ -297,15 +298,15 @@ func TestOnBrokenFilesTheLastGoodConfigurationServesWithTheLastKeys(t *testing.T
 	n.awaitReady()
 	kept := strings.TrimSpace(n.ctl("key", "add", "new"))
 	n.ctl("key", "remove", "old")
-	equal(t, "the stored file's mode", modeOf(t, n.path("state/configuration.json")), 0o600)
-	lacks(t, n.read("state/configuration.json"), kept)
+	expect.Equal(t, "the stored file's mode", modeOf(t, n.path("state/configuration.json")), 0o600)
+	expect.Lacks(t, n.read("state/configuration.json"), kept)
 
 	n.configure("[models.m\n")
 	n.write("secrets", "")
 	n.restartDaemon()
 	n.awaitReady()
-	contains(t, n.ctl("status"), "the last good configuration serves", "test.toml:")
-	equal(t, "the engine's token", n.engine("m/0").Env["HF_TOKEN"], "the-old-token")
+	expect.Contains(t, n.ctl("status"), "the last good configuration serves", "test.toml:")
+	expect.Equal(t, "the engine's token", n.engine("m/0").Env["HF_TOKEN"], "the-old-token")
 	for key, status := range map[string]int{kept: http.StatusOK, withdrawn: http.StatusUnauthorized} {
 		answered(t, fetch(n.endpoint(), "/v1/completions", completion("m", "hello"), "X-Api-Key", key), status)
 	}
@@ -317,7 +318,7 @@ func TestAnApplyThatChangesNothingRetriesWhatHasFailed(t *testing.T) {
 	n.write("script", "fail:model-not-found\n")
 	n.start()
 	n.awaitWorker("m/0", func(w api.Worker) bool { return w.State == fleet.Failed })
-	equal(t, "exit status", n.run("apply").code, 1)
+	expect.Equal(t, "exit status", n.run("apply").code, 1)
 	n.write("script", "\n")
-	contains(t, n.ctl("apply"), "m is ready")
+	expect.Contains(t, n.ctl("apply"), "m is ready")
 }

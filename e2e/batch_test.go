@@ -15,6 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/internal/batch"
+	"launcherd/internal/expect"
 	"launcherd/internal/sim/server"
 )
 
@@ -57,7 +58,7 @@ func (n *node) background(cmd *exec.Cmd) (end func(syscall.Signal) outcome) {
 	n.t.Helper()
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = &stdout, &stderr, &syscall.SysProcAttr{Setpgid: true}
-	must(n.t, cmd.Start())
+	expect.OK(n.t, cmd.Start())
 	end = func(s syscall.Signal) outcome {
 		if cmd.ProcessState == nil {
 			_ = syscall.Kill(-cmd.Process.Pid, s)
@@ -82,7 +83,7 @@ func (n *node) tear(name string) string {
 	text := n.read(name)
 	text = text[:strings.LastIndexByte(text, '\n')+1]
 	last := text[strings.LastIndexByte(strings.TrimSuffix(text, "\n"), '\n')+1:]
-	must(n.t, os.Truncate(n.path(name), int64(len(text)-(len(last)+1)/2)))
+	expect.OK(n.t, os.Truncate(n.path(name), int64(len(text)-(len(last)+1)/2)))
 	return last
 }
 
@@ -91,7 +92,7 @@ func (n *node) hasEveryRowOnce(count int, field string, names ...string) {
 	n.t.Helper()
 	times := make([]int, count)
 	for _, name := range names {
-		contains(n.t, n.read(name+".done"), `"complete": true`)
+		expect.Contains(n.t, n.read(name+".done"), `"complete": true`)
 		for line := range strings.Lines(n.read(name)) {
 			if !json.Valid([]byte(line)) || gjson.Get(line, field).Str == "" {
 				n.t.Fatalf("%s has the line %q", name, line)
@@ -99,7 +100,7 @@ func (n *node) hasEveryRowOnce(count int, field string, names ...string) {
 			times[gjson.Get(line, "id").Int()]++
 		}
 	}
-	equal(n.t, "how often each row is there", times, slices.Repeat([]int{1}, count))
+	expect.Equal(n.t, "how often each row is there", times, slices.Repeat([]int{1}, count))
 }
 
 func (n *node) allReceived() (requests []server.Request) {
@@ -161,8 +162,8 @@ func TestCuratorsJobAnswersEveryRowOnceWithEachStagesSampling(t *testing.T) {
 	for _, r := range n.allReceived() {
 		sampling[gjson.Get(r.Body, "[temperature,top_p]").Raw]++
 	}
-	equal(t, "requests by sampling", sampling, map[string]int{"[0]": 2048, "[0.1]": 2048, "[0,0.5]": 2048, "[0.7,0.95]": 2048, "[0.9,0.9]": 2048})
-	equal(t, "the last stage's fields", gjson.Get(n.read(curatorFile(0, "questions")), "..0.@keys").Raw,
+	expect.Equal(t, "requests by sampling", sampling, map[string]int{"[0]": 2048, "[0.1]": 2048, "[0,0.5]": 2048, "[0.7,0.95]": 2048, "[0.9,0.9]": 2048})
+	expect.Equal(t, "the last stage's fields", gjson.Get(n.read(curatorFile(0, "questions")), "..0.@keys").Raw,
 		`["id","text","punctuated","normalized","language","mixed","questions"]`)
 }
 
@@ -180,7 +181,7 @@ func TestH4CuratorsJobSurvivesKillsAndTornLines(t *testing.T) {
 		}
 	}
 	t.Logf("%d of 20 kills came in the middle of their stage", torn)
-	equal(t, "some did", torn > 0, true)
+	expect.Equal(t, "some did", torn > 0, true)
 	n.finishCuratorJob()
 }
 
@@ -192,8 +193,8 @@ func TestH4AnInterruptedBatchSendsOnlyWhatIsMissing(t *testing.T) {
 	end := n.background(n.batch())
 	n.awaitLines("out.jsonl", 198)
 	second := execute(t, n.batch())
-	equal(t, "a second writer's exit status", second.code, 1)
-	contains(t, second.stderr, "another batch is writing out.jsonl")
+	expect.Equal(t, "a second writer's exit status", second.code, 1)
+	expect.Contains(t, second.stderr, "another batch is writing out.jsonl")
 	end(syscall.SIGKILL)
 	lost := n.tear("out.jsonl")
 
@@ -204,18 +205,18 @@ func TestH4AnInterruptedBatchSendsOnlyWhatIsMissing(t *testing.T) {
 	n.await("the held row has been sent again", func() bool { return n.receivedInAll() == 203 })
 	o := end(syscall.SIGTERM)
 	s := decode[batch.Summary](t, o.stdout)
-	equal(t, "exit status, resumed, failed and remaining", []int{o.code, s.Resumed, s.Failed, s.Remaining}, []int{1, 197, 0, 1})
-	equal(t, "it is unfinished", batch.Unfinished(n.path("out.jsonl")), true)
+	expect.Equal(t, "exit status, resumed, failed and remaining", []int{o.code, s.Resumed, s.Failed, s.Remaining}, []int{1, 197, 0, 1})
+	expect.Equal(t, "it is unfinished", batch.Unfinished(n.path("out.jsonl")), true)
 
 	n.write("second", "")
-	equal(t, "answers cut, over all three runs", n.summarize(n.batch()).Cut, 200)
+	expect.Equal(t, "answers cut, over all three runs", n.summarize(n.batch()).Cut, 200)
 	n.hasEveryRowOnce(200, "response", "out.jsonl")
 	var again []string
 	for _, r := range n.allReceived()[200:] {
 		text, _, _ := strings.Cut(gjson.Get(r.Body, "messages.0.content").Str, "[[")
 		again = append(again, text)
 	}
-	equal(t, "the rows sent again", slices.Sorted(slices.Values(again)), slices.Sorted(slices.Values([]string{"row 7.", "row 150.", "row 150.", gjson.Get(lost, "text").Str})))
+	expect.Equal(t, "the rows sent again", slices.Sorted(slices.Values(again)), slices.Sorted(slices.Values([]string{"row 7.", "row 150.", "row 150.", gjson.Get(lost, "text").Str})))
 }
 
 func TestABatchRidesOutAKilledWorkerAndAKilledDaemon(t *testing.T) {
@@ -224,7 +225,7 @@ func TestABatchRidesOutAKilledWorkerAndAKilledDaemon(t *testing.T) {
 	n.write("in.jsonl", strings.ReplaceAll(numberedRows(100, nil), `."}`, `.[[sim:hold:$DIR/release]]"}`))
 	end := n.background(n.batch())
 	n.await("rows are at the engine", func() bool { return n.receivedInAll() > 0 })
-	must(t, syscall.Kill(n.worker("gemma/0").PID, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(n.worker("gemma/0").PID, syscall.SIGKILL))
 	n.awaitWorker("gemma/0", readyAt(2))
 	_ = n.signal(syscall.SIGKILL)
 	n.start()
@@ -242,12 +243,12 @@ func TestABatchStopsAtAFullDiskAndGoesOnLater(t *testing.T) {
 	cramped := n.batch()
 	cramped.Path, cramped.Args = "/bin/sh", append([]string{"sh", "-c", `ulimit -f 8 && exec "$@"`, "sh"}, cramped.Args...)
 	o := execute(t, cramped)
-	equal(t, "exit status", o.code, 1)
-	contains(t, o.stderr, "file too large")
-	equal(t, "it is unfinished", batch.Unfinished(n.path("out.jsonl")), true)
+	expect.Equal(t, "exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "file too large")
+	expect.Equal(t, "it is unfinished", batch.Unfinished(n.path("out.jsonl")), true)
 
 	s := n.summarize(n.batch())
-	equal(t, "rows kept, and answers cut", []int{s.Resumed, s.Cut}, []int{decode[batch.Summary](t, o.stdout).Answered, 300})
+	expect.Equal(t, "rows kept, and answers cut", []int{s.Resumed, s.Cut}, []int{decode[batch.Summary](t, o.stdout).Answered, 300})
 	n.hasEveryRowOnce(300, "response", "out.jsonl")
 }
 
@@ -258,28 +259,28 @@ func TestABatchUsesTheDaemonAtLowPriorityAndOtherwiseALauncherOfItsOwn(t *testin
 	n.write("in.jsonl", numberedRows(20, nil))
 	n.setenv("TMPDIR=" + n.dir)
 
-	equal(t, "rows answered with no daemon", n.summarize(n.batch("--model", "gemma:cold", "--limit", "5")).Answered, 5)
+	expect.Equal(t, "rows answered with no daemon", n.summarize(n.batch("--model", "gemma:cold", "--limit", "5")).Answered, 5)
 	own := n.engines()[0].PID
-	equal(t, "its engine is alive", alive(own), false)
-	equal(t, "requests to it", len(n.received(own)), 5)
+	expect.Equal(t, "its engine is alive", alive(own), false)
+	expect.Equal(t, "requests to it", len(n.received(own)), 5)
 
 	n.start()
 	o := execute(t, n.batch("--model", "chat:cold"))
-	equal(t, "exit status with no key", o.code, 2)
-	contains(t, o.stderr, "OPENAI_API_KEY")
+	expect.Equal(t, "exit status with no key", o.code, 2)
+	expect.Contains(t, o.stderr, "OPENAI_API_KEY")
 
 	n.setenv("OPENAI_API_KEY=" + n.read("key"))
-	equal(t, "rows resumed under an alias", n.summarize(n.batch("--model", "chat:cold")).Resumed, 5)
+	expect.Equal(t, "rows resumed under an alias", n.summarize(n.batch("--model", "chat:cold")).Resumed, 5)
 	n.hasEveryRowOnce(20, "response", "out.jsonl")
 	requests := n.received(n.engine("gemma/0").PID)
-	equal(t, "requests to the daemon's engine", len(requests), 15)
-	equal(t, "their priority", requests[0].Header.Get("X-Vllm-Priority"), "10")
-	equal(t, "their stage's temperature", gjson.Get(requests[0].Body, "temperature").Raw, "0.125")
+	expect.Equal(t, "requests to the daemon's engine", len(requests), 15)
+	expect.Equal(t, "their priority", requests[0].Header.Get("X-Vllm-Priority"), "10")
+	expect.Equal(t, "their stage's temperature", gjson.Get(requests[0].Body, "temperature").Raw, "0.125")
 
 	o = execute(t, n.batch("--model", "org/other"))
-	equal(t, "exit status for another model", o.code, 2)
-	contains(t, o.stderr, "was made with the model org/gemma:cold and not org/other")
-	equal(t, "engines started in all", len(n.engines()), 2)
+	expect.Equal(t, "exit status for another model", o.code, 2)
+	expect.Contains(t, o.stderr, "was made with the model org/gemma:cold and not org/other")
+	expect.Equal(t, "engines started in all", len(n.engines()), 2)
 }
 
 func TestTheSampleBatchesWakeAModelOnDemand(t *testing.T) {
@@ -287,27 +288,27 @@ func TestTheSampleBatchesWakeAModelOnDemand(t *testing.T) {
 	n := newNode(t, batchModel+"load = 'on-demand'")
 	n.start()
 	samples, err := filepath.Abs("../examples/batch")
-	must(t, err)
+	expect.OK(t, err)
 
-	contains(t, n.ctl("batch", "-i", samples+"/requests.jsonl", "-o", n.path("results.jsonl")), "3 of 3 rows, and is complete", "Cut at the length limit: 3")
+	expect.Contains(t, n.ctl("batch", "-i", samples+"/requests.jsonl", "-o", n.path("results.jsonl")), "3 of 3 rows, and is complete", "Cut at the length limit: 3")
 	results := gjson.Get(n.read("results.jsonl"), `..#(custom_id=="rhyme")`)
-	equal(t, "a result", results.Get("[id,response.status_code,response.body.object,error]").Raw, `["batch_req_3",200,"text_completion",null]`)
+	expect.Equal(t, "a result", results.Get("[id,response.status_code,response.body.object,error]").Raw, `["batch_req_3",200,"text_completion",null]`)
 
 	n.ctl("batch", "-i", samples+"/reviews.csv", "-o", n.path("moods.jsonl"), "--prompt", "Good or bad? {text}", "--output-field", "mood", "--max-tokens", "2")
-	contains(t, n.read("moods.jsonl"), `{"id":"4","product":"radio","text":"Good sound.\nPoor reception.","mood":"This is"}`+"\n")
-	equal(t, "engines started", len(n.engines()), 1)
+	expect.Contains(t, n.read("moods.jsonl"), `{"id":"4","product":"radio","text":"Good sound.\nPoor reception.","mood":"This is"}`+"\n")
+	expect.Equal(t, "engines started", len(n.engines()), 1)
 }
 
 func TestTheExampleJobArrayLoadsItsModelOnceForFiveStages(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, "")
 	n.write("in.jsonl", numberedRows(8, nil))
-	must(t, os.Symlink(program("enginesim"), n.path("vllm")))
+	expect.OK(t, os.Symlink(program("enginesim"), n.path("vllm")))
 	task := n.example("array.sh", "org/gemma", n.path("in.jsonl"), n.path("out"))
 	task.Env = append(task.Env, "PATH="+n.dir+":"+bin+":"+os.Getenv("PATH"), "TMPDIR="+n.dir, "SLURM_ARRAY_TASK_ID=3", "ENGINESIM_SPEED=10000", "ENGINESIM_RECORD="+n.path("engines"))
 	if o := execute(t, task); o.code != 0 {
 		t.Fatal(o.all())
 	}
-	equal(t, "the task's rows", n.lineCount(curatorFile(3, "questions")), 2)
-	equal(t, "engines started", len(n.engines()), 1)
+	expect.Equal(t, "the task's rows", n.lineCount(curatorFile(3, "questions")), 2)
+	expect.Equal(t, "engines started", len(n.engines()), 1)
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/chromedp"
+
+	"launcherd/internal/expect"
 )
 
 // A tab is one page in a Chromium of its own.
@@ -35,7 +37,7 @@ func (n *node) browse(address string, expected ...string) *tab {
 	browser, quit := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, leave := chromedp.NewContext(browser)
 	b := &tab{n: n, ctx: ctx}
-	must(n.t, chromedp.Listen(ctx, func(event any) {
+	expect.OK(n.t, chromedp.Listen(ctx, func(event any) {
 		if sent, ok := event.(*network.EventRequestWillBeSent); ok {
 			b.note(&b.requests, sent.Request.URL)
 		}
@@ -95,7 +97,7 @@ func result[T any](b *tab, action chromedp.Action[T]) T {
 	ctx, cancel := context.WithTimeout(b.ctx, b.n.patience)
 	defer cancel()
 	v, err := chromedp.Run(ctx, action)
-	must(b.n.t, err)
+	expect.OK(b.n.t, err)
 	return v
 }
 
@@ -130,21 +132,21 @@ func (b *tab) look(s screen, scheme string) {
 	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 	})
-	must(b.n.t, err)
+	expect.OK(b.n.t, err)
 }
 
 // inspect checks the page as it is, in each size and scheme. With LAUNCHERD_TEST_SHOTS set, that folder gets pictures.
 func (b *tab) inspect(name string) {
 	b.n.t.Helper()
 	faults, err := os.ReadFile("../internal/statuspage/testdata/faults.js")
-	must(b.n.t, err)
+	expect.OK(b.n.t, err)
 	for _, s := range []screen{narrow, medium, wide} {
 		for _, scheme := range []string{"dark", "light"} {
 			b.look(s, scheme)
 			shot := fmt.Sprintf("%s-%d-%s", name, s.width, scheme)
-			equal(b.n.t, shot, evaluate[[]string](b, string(faults)), []string{})
+			expect.Equal(b.n.t, shot, evaluate[[]string](b, string(faults)), []string{})
 			if folder := os.Getenv("LAUNCHERD_TEST_SHOTS"); folder != "" {
-				must(b.n.t, os.WriteFile(filepath.Join(folder, shot+".png"), result(b, chromedp.FullScreenshot(100)), 0o644))
+				expect.OK(b.n.t, os.WriteFile(filepath.Join(folder, shot+".png"), result(b, chromedp.FullScreenshot(100)), 0o644))
 			}
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
@@ -35,7 +36,7 @@ func TestBrowserShowsABusyNodeWhoseNamesAreFullOfMarkup(t *testing.T) {
 		models.broken = { model = "org/broken", runtime = "odd" }
 		models.sleepy = { model = "org/sleepy", load = "on-demand" }
 	`, "$DIR/"+engine, name, alias))
-	must(t, os.WriteFile(n.path(engine), []byte("no program"), 0o755))
+	expect.OK(t, os.WriteFile(n.path(engine), []byte("no program"), 0o755))
 	n.fakeGPUs(nvmltest.Node{GPUs: 8, Bridges: [][2]int{{0, 1}, {2, 3}}, Cards: map[int]nvmltest.Card{
 		5: {RemapPending: true}, 6: {UsedMiB: 60_000, PID: 1, Process: "python"},
 	}})
@@ -65,18 +66,18 @@ func TestBrowserShowsABusyNodeWhoseNamesAreFullOfMarkup(t *testing.T) {
 	b.awaitText(".failure", engine)
 	b.awaitText(".events", engine)
 	b.awaitText("#verdict", "1 GPU quarantined")
-	contains(t, b.text(".source"), alias, "org/<i>chat")
-	contains(t, b.text(".devices"), "NVLink · NV12", "one PCIe switch · PIX", "GPU 7 is cordoned ("+reason+")", "GPU 5 has a row of memory to remap", "59 / 80 GiB", "30°C", "70 W")
-	contains(t, b.text(".resting"), "It loads when a request asks for it.")
-	equal(t, "elements made of names", evaluate[int](b, `document.querySelectorAll("main :is(img, a, i, script, style, marquee, [onload])").length`), 0)
+	expect.Contains(t, b.text(".source"), alias, "org/<i>chat")
+	expect.Contains(t, b.text(".devices"), "NVLink · NV12", "one PCIe switch · PIX", "GPU 7 is cordoned ("+reason+")", "GPU 5 has a row of memory to remap", "59 / 80 GiB", "30°C", "70 W")
+	expect.Contains(t, b.text(".resting"), "It loads when a request asks for it.")
+	expect.Equal(t, "elements made of names", evaluate[int](b, `document.querySelectorAll("main :is(img, a, i, script, style, marquee, [onload])").length`), 0)
 
 	b.do(chromedp.Click(chromedp.CSS("summary")), chromedp.Click(chromedp.CSS(`[data-span="600000"]`)))
 	b.awaitText(`[aria-pressed="true"]`, "10 min")
 	b.do(chromedp.Click(chromedp.CSS(`[data-span="60000"]`)))
 	second := line()
 	n.await("the page has been drawn again", func() bool { return line() != second })
-	equal(t, "what has the focus", evaluate[string](b, `document.activeElement.innerText`), "1 min")
-	contains(t, b.text(".matrix"), "NV12", "SYS")
+	expect.Equal(t, "what has the focus", evaluate[string](b, `document.activeElement.innerText`), "1 min")
+	expect.Contains(t, b.text(".matrix"), "NV12", "SYS")
 	b.inspect("busy")
 
 	at := evaluate[[2]float64](b, `{ const p = document.querySelector(".plot"); p.scrollIntoView(); const r = p.getBoundingClientRect(); [r.right - 2, r.top + 9] }`)
@@ -116,24 +117,24 @@ func TestBrowserAsksForAKeyBehindAProxyAndTellsOfAnOutage(t *testing.T) {
 
 	enter(" " + limited + " ")
 	b.awaitText("#verdict", "1 model ready")
-	contains(t, b.text("main"), "mine/0 is ready", "workers run on the CPU")
-	lacks(t, b.text("body"), "other")
+	expect.Contains(t, b.text("main"), "mine/0 is ready", "workers run on the CPU")
+	expect.Lacks(t, b.text("body"), "other")
 	b.do(chromedp.Click(chromedp.ID("forget")))
 	b.awaitText("#lock", "needs a key")
-	equal(t, "what is left", b.text("main")+evaluate[string](b, `JSON.stringify([sessionStorage, localStorage, document.cookie])`), `[{},{},""]`)
+	expect.Equal(t, "what is left", b.text("main")+evaluate[string](b, `JSON.stringify([sessionStorage, localStorage, document.cookie])`), `[{},{},""]`)
 
 	enter(all)
 	b.awaitText("#verdict", "2 models ready")
 	b.do(chromedp.Reload())
 	b.awaitText("#verdict", "2 models ready")
 
-	must(t, n.signal(syscall.SIGTERM))
+	expect.OK(t, n.signal(syscall.SIGTERM))
 	b.awaitText("#outage", "launcherd cannot be reached")
-	contains(t, b.text("main"), "mine/0")
+	expect.Contains(t, b.text("main"), "mine/0")
 	b.inspect("outage")
 	n.start()
 	b.awaitText("#verdict", "2 models ready")
-	equal(t, "the outage's notice", b.text("#outage"), "")
+	expect.Equal(t, "the outage's notice", b.text("#outage"), "")
 }
 
 func TestBrowserShowsAnEmptyTPUHost(t *testing.T) {
@@ -142,7 +143,7 @@ func TestBrowserShowsAnEmptyTPUHost(t *testing.T) {
 	n.start()
 	b := n.browse(n.endpoint())
 	b.awaitText(".devices", "chip 3")
-	contains(t, b.text("body"), "No models", "No model is configured", "Nothing has happened yet")
-	lacks(t, b.text("body"), "GPU")
+	expect.Contains(t, b.text("body"), "No models", "No model is configured", "Nothing has happened yet")
+	expect.Lacks(t, b.text("body"), "GPU")
 	b.inspect("tpu")
 }

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
@@ -196,7 +197,7 @@ func (c *chaos) begin(args ...string) {
 	cmd := c.command(append([]string{"--socket", c.path("state/control.sock")}, args...)...)
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
-	must(c.t, cmd.Start())
+	expect.OK(c.t, cmd.Start())
 	c.t.Cleanup(func() { _ = cmd.Process.Kill() })
 	ended := make(chan outcome, 1)
 	c.commands = append(c.commands, chaosCommand{args, ended})

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/prometheus/procfs"
+
+	"launcherd/internal/expect"
 )
 
 const (
@@ -56,7 +58,7 @@ func (s chaosSettings) String() string {
 // save replaces the configuration in one step, since an empty one would be valid.
 func (c *chaos) save(settings string) {
 	c.write("conf.d/.new", settings)
-	must(c.t, os.Rename(c.path("conf.d/.new"), c.path("conf.d/test.toml")))
+	expect.OK(c.t, os.Rename(c.path("conf.d/.new"), c.path("conf.d/test.toml")))
 }
 
 // engineScript comes before each engine. Two attempts can come to share a GPU only as one of them starts, so
@@ -77,15 +79,15 @@ func TestChaosWouldNoticeAGPUThatIsGivenTwice(t *testing.T) {
 	n := newNode(t, "")
 	n.write("engine.sh", engineScript)
 	for i, gpus := range []string{"0,1", "2", "GPU-00000001-0000-0000-0000-000000000000"} {
-		equal(t, "complaints so far", n.read("given-twice"), "")
+		expect.Equal(t, "complaints so far", n.read("given-twice"), "")
 		engine := exec.Command("/bin/sh", n.path("engine.sh"), "sh", "-c", `echo >> "$0"; read -r _`, n.path("started"))
 		engine.Env = []string{"PATH=" + os.Getenv("PATH"), "CUDA_VISIBLE_DEVICES=" + gpus, "LAUNCHERD_WORKER=" + n.path(fmt.Sprint(i))}
 		_, err := engine.StdinPipe() // which it waits on
-		must(t, err)
+		expect.OK(t, err)
 		n.background(engine)
 		n.awaitLines("started", i+1)
 	}
-	contains(t, n.read("given-twice"), "GPU 1 went to")
+	expect.Contains(t, n.read("given-twice"), "GPU 1 went to")
 }
 
 // A process is one of the node's.
@@ -129,7 +131,7 @@ type census []process
 // census returns the processes that have the node's folder as their home or, like a shim, in their arguments.
 func (c *chaos) census() (found census) {
 	all, err := procfs.AllProcs()
-	must(c.t, err)
+	expect.OK(c.t, err)
 	for _, p := range all {
 		stat, err := p.Stat()
 		args, _ := p.CmdLine()

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -46,7 +47,7 @@ func (c *chaos) until(complaint func(api.Status) string) {
 // help that the manual asks of an operator, which is to lift quarantines, and is spared the longer backoffs.
 func (c *chaos) recover() {
 	c.mendAll()
-	must(c.t, os.RemoveAll(c.path("nvml.xids")))
+	expect.OK(c.t, os.RemoveAll(c.path("nvml.xids")))
 	c.until(func(status api.Status) string {
 		c.help(status)
 		if i := slices.IndexFunc(c.doomed, func(p process) bool { return !p.gone() }); i >= 0 {
@@ -178,9 +179,9 @@ func (c *chaos) leakedProcesses(status api.Status) string {
 // leakedDescriptors compares the daemon's, kind by kind, with those that it had at its first rest.
 func (c *chaos) leakedDescriptors(status api.Status) string {
 	daemon, err := procfs.NewProc(status.PID)
-	must(c.t, err)
+	expect.OK(c.t, err)
 	targets, err := daemon.FileDescriptorTargets()
-	must(c.t, err)
+	expect.OK(c.t, err)
 	open := map[string]int{}
 	for _, target := range targets {
 		open[descriptorKind.FindString(target)]++
@@ -207,13 +208,13 @@ var breakdown = regexp.MustCompile(`panic|fatal error|DATA RACE`)
 // checkRecords looks at what has been written down since the last rest. It then empties
 // the daemon's log, so that a failure prints only the round that it came in.
 func (c *chaos) checkRecords() {
-	contains(c.t, c.read("users-of-0"), "LAUNCHERD_WORKER=")
-	equal(c.t, "GPUs that were given out twice", c.read("given-twice"), "")
-	equal(c.t, "breakdowns in the daemon's log", breakdown.FindString(c.read("daemon.log")), "")
+	expect.Contains(c.t, c.read("users-of-0"), "LAUNCHERD_WORKER=")
+	expect.Equal(c.t, "GPUs that were given out twice", c.read("given-twice"), "")
+	expect.Equal(c.t, "breakdowns in the daemon's log", breakdown.FindString(c.read("daemon.log")), "")
 	if restarts, kills := c.show().restarts, c.made["kill a daemon"]; restarts > kills {
 		c.t.Errorf("the daemon has been restarted %d times, and killed only %d", restarts, kills)
 	}
 	if !c.t.Failed() {
-		must(c.t, os.Truncate(c.path("daemon.log"), 0))
+		expect.OK(c.t, os.Truncate(c.path("daemon.log"), 0))
 	}
 }

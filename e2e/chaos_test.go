@@ -11,6 +11,8 @@ import (
 	"testing"
 	"text/tabwriter"
 	"time"
+
+	"launcherd/internal/expect"
 )
 
 var (
@@ -81,9 +83,9 @@ func TestChaos(t *testing.T) {
 			t.Logf("round %d has ended after %s", round, time.Since(c.began).Round(time.Second))
 		}
 	}
-	equal(t, "how the last daemon ended", c.stop().exit, 0)
-	equal(t, "what is left after a stop", c.census().roles(), map[string]int{})
-	equal(t, "scratch folders after a stop", c.scratchFolders(), nil)
+	expect.Equal(t, "how the last daemon ended", c.stop().exit, 0)
+	expect.Equal(t, "what is left after a stop", c.census().roles(), map[string]int{})
+	expect.Equal(t, "scratch folders after a stop", c.scratchFolders(), nil)
 	c.checkRecords()
 }
 
@@ -94,7 +96,7 @@ func newChaos(t *testing.T) *chaos {
 
 	var err error
 	c.temp, err = os.MkdirTemp("/tmp", "chaos") //nolint:usetesting // launcherd passes over a TMPDIR as long as the test's
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { os.RemoveAll(c.temp) })
 	n.setenv("TMPDIR=" + c.temp)
 
@@ -105,7 +107,7 @@ func newChaos(t *testing.T) *chaos {
 
 	n.write("engine.sh", engineScript)
 	n.write("key", chaosKey)
-	must(t, os.Chmod(n.path("key"), 0o600))
+	expect.OK(t, os.Chmod(n.path("key"), 0o600))
 	c.save(c.settings.String())
 	c.showDriver()
 	c.manager = n.manage(0)

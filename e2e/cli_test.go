@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -28,8 +29,8 @@ func TestD3D4FlagsAndSpeculationReachTheEngineIntact(t *testing.T) {
 		args = '''--speculative-config '`+want+`' --no-enable-prefix-caching --seed 0'''`)
 	for _, id := range []string{"table/0", "text/0"} {
 		args := n.engine(id).Args
-		equal(t, "speculation", decode[any](t, flagValue(args, "--speculative-config")), decode[any](t, want))
-		equal(t, "the last flags", args[len(args)-3:], []string{"--no-enable-prefix-caching", "--seed", "0"})
+		expect.Equal(t, "speculation", decode[any](t, flagValue(args, "--speculative-config")), decode[any](t, want))
+		expect.Equal(t, "the last flags", args[len(args)-3:], []string{"--no-enable-prefix-caching", "--seed", "0"})
 	}
 }
 
@@ -37,21 +38,21 @@ func TestD6D7CheckReportsEveryErrorWithItsLineAndMend(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, "[models.qwen2.5-7b]\nmodel = 'org/qwen'\n[models.m]\nmodel = 'org/m'\nreplcas = 2\nmax_body = '1MiB'")
 	o := n.run("check")
-	equal(t, "exit status", o.code, 2)
-	contains(t, o.stderr, "test.toml:1:", `[models."qwen2.5-7b"]`, "test.toml:5:", "replicas", "test.toml:6:", "gateway")
-	equal(t, "errors in JSON", gjson.Get(n.run("check", "--json").stdout, "[valid,errors.#.line]").Raw, "[false,[1,5,6]]")
+	expect.Equal(t, "exit status", o.code, 2)
+	expect.Contains(t, o.stderr, "test.toml:1:", `[models."qwen2.5-7b"]`, "test.toml:5:", "replicas", "test.toml:6:", "gateway")
+	expect.Equal(t, "errors in JSON", gjson.Get(n.run("check", "--json").stdout, "[valid,errors.#.line]").Raw, "[false,[1,5,6]]")
 
 	daemon := exec.Command(program("launcherd"), "--config", n.path("launcherd.toml"))
 	refusal := execute(t, daemon)
-	equal(t, "the daemon's exit status", refusal.code, 2)
-	equal(t, "what the daemon says", refusal.stderr, o.stderr)
+	expect.Equal(t, "the daemon's exit status", refusal.code, 2)
+	expect.Equal(t, "what the daemon says", refusal.stderr, o.stderr)
 
 	n.configure("[models.\"qwen2.5-7b\"]\nmodel = 'org/qwen'")
-	contains(t, n.ctl("check"), "is valid: 1 model, 1 worker")
+	expect.Contains(t, n.ctl("check"), "is valid: 1 model, 1 worker")
 	n.start()
 	answered(t, n.complete("qwen2.5-7b", "hello"), http.StatusOK)
 	n.configure("broken")
-	contains(t, n.ctl("status"), "qwen2.5-7b/0")
+	expect.Contains(t, n.ctl("status"), "qwen2.5-7b/0")
 }
 
 func TestExitStatusTellsBadUsageFromFailure(t *testing.T) {
@@ -60,8 +61,8 @@ func TestExitStatusTellsBadUsageFromFailure(t *testing.T) {
 	try := func(command string, code int, says string) {
 		t.Helper()
 		o := n.run(strings.Fields(command)...)
-		equal(t, "exit status of "+command, o.code, code)
-		contains(t, o.stderr, says)
+		expect.Equal(t, "exit status of "+command, o.code, code)
+		expect.Contains(t, o.stderr, says)
 	}
 	try("status", 1, "launcherd is not running")
 	try("stats", 2, "Did you mean")
@@ -88,13 +89,13 @@ func TestCommandsSayThatAnEditedConfigurationIsNotInForce(t *testing.T) {
 	const model = "[models.m]\nmodel = 'org/m'\n"
 	n := serve(t, model)
 	n.configure("# only a comment\n" + model)
-	lacks(t, n.run("status").stderr, "has changed")
+	expect.Lacks(t, n.run("status").stderr, "has changed")
 	n.configure(model + "args = '--seed 1'")
 	for _, command := range []string{"status", "restart"} {
-		contains(t, n.run(command).stderr, "has changed", "launcherctl apply")
+		expect.Contains(t, n.run(command).stderr, "has changed", "launcherctl apply")
 	}
 	_ = n.signal(syscall.SIGKILL)
-	contains(t, n.run("status").stderr, "workers may still run")
+	expect.Contains(t, n.run("status").stderr, "workers may still run")
 	n.start()
 }
 
@@ -102,19 +103,19 @@ func TestCheckKnowsTheWordsOfOtherTools(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, "[models.m]\nmodel = 'org/m'\ntp = 2\ngpus = [0]\nport = 9\n[keys.k]\nkey = 'sk-MARKER'")
 	o := n.run("check")
-	contains(t, o.stderr, "did you mean tensor_parallel", "did you mean devices", "listen in [gateway]", "a file of its own")
-	lacks(t, o.stderr, "MARKER")
+	expect.Contains(t, o.stderr, "did you mean tensor_parallel", "did you mean devices", "listen in [gateway]", "a file of its own")
+	expect.Lacks(t, o.stderr, "MARKER")
 	n.configure("[models.m]\nmodel = '/no/such'")
-	contains(t, n.run("check").stderr, "/no/such, which does not exist")
+	expect.Contains(t, n.run("check").stderr, "/no/such, which does not exist")
 }
 
 // lines starts a command and returns a function that reads its output up to the line that holds a text.
 func lines(t *testing.T, cmd *exec.Cmd) (until func(string) string) {
 	t.Helper()
 	stdout, err := cmd.StdoutPipe()
-	must(t, err)
+	expect.OK(t, err)
 	cmd.Stderr = cmd.Stdout
-	must(t, cmd.Start())
+	expect.OK(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Process.Signal(syscall.SIGTERM); _ = cmd.Wait() })
 	scanner := bufio.NewScanner(stdout)
 	return func(text string) string {
@@ -138,7 +139,7 @@ func TestLogsAndEventsAreFollowedAcrossARestart(t *testing.T) {
 	log, events := lines(t, n.command("logs", "-f")), lines(t, n.command("events", "-f", "--json"))
 	log("first life")
 	events(`"kind":"ready"`)
-	must(t, syscall.Kill(n.worker("m/0").PID, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(n.worker("m/0").PID, syscall.SIGKILL))
 	log("attempt 2")
 	log("second life")
 	events(`"kind":"crashed"`)
@@ -161,17 +162,17 @@ func TestServePrintsACurlLineThatAnswersAndEndsOnAnInterrupt(t *testing.T) {
 	cmd := n.private("org/it's", "--replicas", "2", "--args", "--seed 1", "--", "--max-num-seqs", "4")
 	curl := exec.Command("sh", "-c", lines(t, cmd)("curl "))
 	curl.Env = n.env
-	equal(t, "the model that answers", gjson.Get(execute(t, curl).stdout, "model").Str, "org/it's")
-	contains(t, strings.Join(n.engines()[1].Args, " "), "--seed 1 --max-num-seqs 4")
+	expect.Equal(t, "the model that answers", gjson.Get(execute(t, curl).stdout, "model").Str, "org/it's")
+	expect.Contains(t, strings.Join(n.engines()[1].Args, " "), "--seed 1 --max-num-seqs 4")
 
 	plain := exec.Command(program("launcherctl"), "status")
 	plain.Env = n.env
-	contains(t, execute(t, plain).stdout, "org/it's/1")
+	expect.Contains(t, execute(t, plain).stdout, "org/it's/1")
 
-	must(t, cmd.Process.Signal(syscall.SIGINT))
-	must(t, cmd.Wait())
+	expect.OK(t, cmd.Process.Signal(syscall.SIGINT))
+	expect.OK(t, cmd.Wait())
 	left, _ := filepath.Glob(n.path("launcherd-*"))
-	equal(t, "folders left", left, nil)
+	expect.Equal(t, "folders left", left, nil)
 }
 
 func TestServesWorkersDieWithItEvenBySIGKILL(t *testing.T) {
@@ -183,14 +184,14 @@ func TestServesWorkersDieWithItEvenBySIGKILL(t *testing.T) {
 			n.setenv("ENGINESIM_FAULTS=children")
 			cmd := n.private("org/m")
 			lines(t, cmd)("curl ")
-			equal(t, "processes", len(n.processes()), 3)
+			expect.Equal(t, "processes", len(n.processes()), 3)
 			pid := cmd.Process.Pid
 			if victim == "launcherd" {
 				pid = childrenOf(t, pid)[0]
 			}
 			launcherd := childrenOf(t, cmd.Process.Pid)[0]
 			shim := childrenOf(t, launcherd)[0]
-			must(t, syscall.Kill(pid, syscall.SIGKILL))
+			expect.OK(t, syscall.Kill(pid, syscall.SIGKILL))
 			n.await("nothing is left", func() bool {
 				folders, _ := filepath.Glob(n.path("launcherd-*"))
 				return len(n.processes()) == 0 && !alive(launcherd) && !alive(shim) && len(folders) == 0
@@ -204,17 +205,17 @@ func TestServeExplainsAFailedStartAndKeepsItsLog(t *testing.T) {
 	n := newNode(t, "")
 	n.setenv("ENGINESIM_FAULTS=fail:kv-cache-too-small")
 	o := execute(t, n.private("org/m"))
-	equal(t, "exit status", o.code, 1)
-	contains(t, o.stderr, "--max-model-len 256")
+	expect.Equal(t, "exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "--max-model-len 256")
 	_, path, _ := strings.Cut(o.stderr, "Its whole log is in ")
 	log, err := os.ReadFile(strings.TrimSpace(path))
-	must(t, err)
-	contains(t, string(log), "Engine core initialization failed")
+	expect.OK(t, err)
+	expect.Contains(t, string(log), "Engine core initialization failed")
 
 	taken, _ := decoy(t, "127.0.0.1:0")
 	o = execute(t, n.private("org/m", "--listen", taken))
-	equal(t, "exit status", o.code, 1)
-	contains(t, o.stderr, "cannot serve on "+taken, "--listen")
+	expect.Equal(t, "exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "cannot serve on "+taken, "--listen")
 }
 
 func TestStrangersSeeStatusAndOnlyOperatorsMore(t *testing.T) {
@@ -223,7 +224,7 @@ func TestStrangersSeeStatusAndOnlyOperatorsMore(t *testing.T) {
 		t.Skip("acting as other users needs root")
 	}
 	n := newNode(t, "[models.m]\nmodel = 'org/m'\nenv.ENGINESIM_FAULTS = 'fail:model-not-found'")
-	must(t, os.Chmod(filepath.Dir(n.dir), 0o755))
+	expect.OK(t, os.Chmod(filepath.Dir(n.dir), 0o755))
 	n.start()
 	line := n.awaitWorker("m/0", in(fleet.Failed)).ErrorLine
 	as := func(user syscall.Credential, command string) outcome {
@@ -234,20 +235,20 @@ func TestStrangersSeeStatusAndOnlyOperatorsMore(t *testing.T) {
 
 	stranger := syscall.Credential{Uid: 65534, Gid: 65534}
 	status := as(stranger, "status")
-	contains(t, status.stdout, "m/0 failed to start")
-	lacks(t, status.stdout, line)
+	expect.Contains(t, status.stdout, "m/0 failed to start")
+	expect.Lacks(t, status.stdout, line)
 	for _, command := range []string{"logs", "events", "start", "stop", "restart"} {
 		o := as(stranger, command)
-		equal(t, "exit status of a stranger's "+command, o.code, 1)
-		contains(t, o.stderr, "only for root")
+		expect.Equal(t, "exit status of a stranger's "+command, o.code, 1)
+		expect.Contains(t, o.stderr, "only for root")
 	}
-	equal(t, "the mode of the records", modeOf(t, n.path("state/workers")), 0o750)
+	expect.Equal(t, "the mode of the records", modeOf(t, n.path("state/workers")), 0o750)
 
 	member := stranger
 	for gid := range uint32(100) { // more groups than are asked for at first
 		member.Groups = append(member.Groups, 1000+gid)
 	}
 	member.Groups = append(member.Groups, uint32(os.Getgid()))
-	contains(t, as(member, "logs").stdout, "Repo id must be")
-	equal(t, "what a member's stop says", as(member, "stop").stdout, "m is stopped\n")
+	expect.Contains(t, as(member, "logs").stdout, "Repo id must be")
+	expect.Equal(t, "what a member's stop says", as(member, "stop").stdout, "m is stopped\n")
 }

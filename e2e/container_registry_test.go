@@ -16,6 +16,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"launcherd/internal/expect"
 )
 
 // layer is a file system with the simulator as vllm, and nothing else.
@@ -37,7 +39,7 @@ var layer = sync.OnceValues(func() ([]byte, error) {
 // serveImage starts a registry on loopback with one image, whose layer is held back until the channel closes.
 func serveImage(t *testing.T, release <-chan struct{}) (image string) {
 	files, err := layer()
-	must(t, err)
+	expect.OK(t, err)
 	const oci = "application/vnd.oci.image."
 	digest := func(blob []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(blob)) }
 	describe := func(kind string, blob []byte) string {

@@ -15,6 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 )
 
 const containerSecret = "hf_$(not) `a` 'command\""
@@ -42,7 +43,7 @@ func (n *node) usePodman(image string) (containers func() string) {
 	n.write("podman/containers.conf", "[containers]\ndefault_ulimits = ['nofile=4096:4096', 'nproc=4096:4096']\n"+
 		"[engine]\nruntime = 'runc'\ncgroup_manager = 'cgroupfs'\nevents_logger = 'none'\nlock_type = 'file'\ntmp_dir = '$DIR/podman/tmp'\n")
 	short, err := os.MkdirTemp("", "run") // Podman refuses a long one
-	must(n.t, err)
+	expect.OK(n.t, err)
 	n.t.Cleanup(func() { os.RemoveAll(short) })
 	n.write("podman/storage.conf", "[storage]\ndriver = 'vfs'\ngraphroot = '$DIR/podman/store'\nrunroot = '"+short+"'\n")
 	n.write("podman/registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\ninsecure = true\n", filepath.Dir(image)))
@@ -69,18 +70,18 @@ func TestContainerUnderPodman(t *testing.T) {
 	n := imageNode(t, fmt.Sprintf("image = %q\ncontainer = 'podman'", image))
 	containers := n.usePodman(image)
 	n.start()
-	equal(t, "the step, which anyone may see", n.awaitWorker("m/0", saying("pulling the image")).Detail, "pulling the image")
+	expect.Equal(t, "the step, which anyone may see", n.awaitWorker("m/0", saying("pulling the image")).Detail, "pulling the image")
 	close(release)
 
-	servesAndIsCleanedUp(t, n, func() { equal(t, "the containers", len(strings.Fields(containers())), 1) })
+	servesAndIsCleanedUp(t, n, func() { expect.Equal(t, "the containers", len(strings.Fields(containers())), 1) })
 
 	n.edit(":test", ":missing")
 	o := n.run("apply")
-	equal(t, "the status of an apply of a missing image", o.code, 1)
-	contains(t, o.stderr, "there is no such image")
+	expect.Equal(t, "the status of an apply of a missing image", o.code, 1)
+	expect.Contains(t, o.stderr, "there is no such image")
 	answered(t, n.complete("m", "hello"), http.StatusOK)
-	must(t, n.signal(syscall.SIGTERM))
-	equal(t, "the containers at the end", containers(), "")
+	expect.OK(t, n.signal(syscall.SIGTERM))
+	expect.Equal(t, "the containers at the end", containers(), "")
 }
 
 func TestContainerUnderApptainer(t *testing.T) {
@@ -95,7 +96,7 @@ func TestContainerUnderApptainer(t *testing.T) {
 	servesAndIsCleanedUp(t, n, func() {})
 
 	other := n.run("run", "org/other", "--runtime", "image", "--image", n.path("sim.sif"), "--", "sh", "-c", program("launcherctl")+" chat hello")
-	equal(t, "the status of a job, which said "+other.all(), other.code, 0)
+	expect.Equal(t, "the status of a job, which said "+other.all(), other.code, 0)
 }
 
 // servesAndIsCleanedUp takes the worker through its life, and checks after each step that only one is left.
@@ -114,43 +115,43 @@ func servesAndIsCleanedUp(t *testing.T, n *node, check func()) {
 		answered(t, n.complete("m", "hello"), http.StatusOK)
 		for _, pid := range n.processes() {
 			if env, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)); err == nil && len(env) > 0 {
-				contains(t, string(env), fmt.Sprintf("/%d\x00", attempt))
+				expect.Contains(t, string(env), fmt.Sprintf("/%d\x00", attempt))
 			}
 		}
 		check()
 		return w
 	}
 	w := serving(1)
-	equal(t, "the secret, in the container", n.engines()[0].Env["HF_TOKEN"], containerSecret)
+	expect.Equal(t, "the secret, in the container", n.engines()[0].Env["HF_TOKEN"], containerSecret)
 	commandLines, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	records, _ := filepath.Glob(n.path("state/workers/*/*/*"))
 	for _, file := range append(commandLines, records...) {
 		text, _ := os.ReadFile(file)
-		lacks(t, string(text), containerSecret[:9])
+		expect.Lacks(t, string(text), containerSecret[:9])
 	}
 	root := fmt.Sprintf("/proc/%d/root", w.PID)
 	_, err := os.Stat(root + n.path("a, model/config.json"))
-	must(t, err)
-	equal(t, "the model can be changed from inside", os.WriteFile(root+n.path("a, model/new"), nil, 0o644) == nil, false)
+	expect.OK(t, err)
+	expect.Equal(t, "the model can be changed from inside", os.WriteFile(root+n.path("a, model/new"), nil, 0o644) == nil, false)
 
 	_ = n.signal(syscall.SIGKILL)
 	n.start()
-	equal(t, "the adopted engine", serving(1).PID, w.PID)
+	expect.Equal(t, "the adopted engine", serving(1).PID, w.PID)
 
-	must(t, syscall.Kill(w.PID, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(w.PID, syscall.SIGKILL))
 	serving(2)
-	contains(t, n.events("crashed")[0].Message, "SIGKILL")
+	expect.Contains(t, n.events("crashed")[0].Message, "SIGKILL")
 
 	for attempt, victim := range []string{"engine", "shim"} { // the first is the container engine's client
 		pids, _ := filepath.Glob(n.path(fmt.Sprintf("state/workers/*/%d/pids.json", attempt+2)))
 		text, err := os.ReadFile(pids[0])
-		must(t, err)
-		must(t, syscall.Kill(int(gjson.GetBytes(text, "data."+victim).Int()), syscall.SIGKILL))
+		expect.OK(t, err)
+		expect.OK(t, syscall.Kill(int(gjson.GetBytes(text, "data."+victim).Int()), syscall.SIGKILL))
 		serving(attempt + 3)
 	}
 
 	n.edit("--max-num-seqs 8", "--max-num-sequels 8")
-	contains(t, n.run("apply").stderr, "--max-num-sequels")
+	expect.Contains(t, n.run("apply").stderr, "--max-num-sequels")
 	n.edit("--max-num-sequels 8", "--max-num-seqs 9")
 	n.ctl("apply")
 	serving(5)

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -20,27 +21,27 @@ func TestA1AnEnginesChildrenAreGoneBeforeItsReplacementStarts(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.m]\nmodel = 'org/m'\nenv.ENGINESIM_FAULTS = 'children'")
 	bystander := exec.CommandContext(t.Context(), program("enginesim"), "serve", "org/m", "--uds", n.path("other.sock"))
-	must(t, bystander.Start())
+	expect.OK(t, bystander.Start())
 	t.Cleanup(func() { _ = bystander.Wait() })
 	old := n.engine("m/0")
-	equal(t, "descendants", len(old.Children), 2)
+	expect.Equal(t, "descendants", len(old.Children), 2)
 
-	must(t, syscall.Kill(old.PID, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(old.PID, syscall.SIGKILL))
 	n.awaitWorker("m/0", func(w api.Worker) bool { return w.State == fleet.Failed || w.Attempt == 2 })
 	if slices.ContainsFunc(old.Children, alive) {
 		t.Error("a descendant has outlived its attempt")
 	}
-	equal(t, "restarts", n.awaitWorker("m/0", readyAt(2)).Restarts, 1)
-	equal(t, "the bystander lives", alive(bystander.Process.Pid), true)
+	expect.Equal(t, "restarts", n.awaitWorker("m/0", readyAt(2)).Restarts, 1)
+	expect.Equal(t, "the bystander lives", alive(bystander.Process.Pid), true)
 }
 
 func TestA3AnUnaskedExitWithStatusZeroIsACrash(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.m]\nmodel = 'org/m'")
-	must(t, syscall.Kill(n.worker("m/0").PID, syscall.SIGTERM)) // to which it exits 0
+	expect.OK(t, syscall.Kill(n.worker("m/0").PID, syscall.SIGTERM)) // to which it exits 0
 	n.awaitWorker("m/0", readyAt(2))
-	contains(t, n.events("crashed")[0].Message, "status 0")
-	contains(t, fetch(n.endpoint(), "/metrics", "").body, `launcherd_worker_restarts_total{model="m",worker="m/0"} 1`)
+	expect.Contains(t, n.events("crashed")[0].Message, "status 0")
+	expect.Contains(t, fetch(n.endpoint(), "/metrics", "").body, `launcherd_worker_restarts_total{model="m",worker="m/0"} 1`)
 }
 
 func TestAKilledWorkersRequestMovesAndIsListedInTheCrash(t *testing.T) {
@@ -52,12 +53,12 @@ func TestAKilledWorkersRequestMovesAndIsListedInTheCrash(t *testing.T) {
 			release := n.hold("m", "X-Request-Id", "row-17")
 			for _, w := range n.model("m").Workers {
 				if w.InFlight == 1 {
-					must(t, syscall.Kill(w.PID, syscall.SIGKILL))
+					expect.OK(t, syscall.Kill(w.PID, syscall.SIGKILL))
 				}
 			}
 			n.await("the crash is known", func() bool { return len(n.events("crashed")) == 1 })
 			answered(t, release(), http.StatusOK)
-			contains(t, n.ctl("events"), "crashed", "in flight: row-17")
+			expect.Contains(t, n.ctl("events"), "crashed", "in flight: row-17")
 		})
 	}
 }
@@ -69,7 +70,7 @@ func TestARequestThatKillsEnginesGetsTwoAndNoMore(t *testing.T) {
 			t.Parallel()
 			n := serve(t, "[models.m]\nmodel = 'org/m'\nreplicas = 3")
 			answered(t, n.complete("m", "[[sim:"+cue+"]]"), http.StatusBadGateway)
-			equal(t, "engines that got it", n.receivedInAll(), 2)
+			expect.Equal(t, "engines that got it", n.receivedInAll(), 2)
 			n.await("both crashes are known", func() bool { return len(n.events("crashed")) == 2 })
 			answered(t, n.complete("m", "hello"), http.StatusOK)
 		})
@@ -81,14 +82,14 @@ func TestADeadEngineLeavesTheRoutesBeforeItsTreeIsGone(t *testing.T) {
 	n := serve(t, "[models.m]\nmodel = 'org/m'")
 	// The shim reads this before it ends the tree, so a pipe holds it up as would a rank that is stuck in the driver.
 	ledger := n.path("state/workers/m.0/1/shm.json")
-	must(t, errors.Join(os.Remove(ledger), syscall.Mkfifo(ledger, 0o600)))
-	must(t, syscall.Kill(n.worker("m/0").PID, syscall.SIGKILL))
+	expect.OK(t, errors.Join(os.Remove(ledger), syscall.Mkfifo(ledger, 0o600)))
+	expect.OK(t, syscall.Kill(n.worker("m/0").PID, syscall.SIGKILL))
 	n.awaitWorker("m/0", in(fleet.Stopping))
 	answered(t, fetch(n.endpoint(), "/ready", ""), http.StatusServiceUnavailable)
 	pipe, err := os.OpenFile(ledger, os.O_WRONLY, 0)
-	must(t, errors.Join(err, os.Remove(ledger), pipe.Close()))
+	expect.OK(t, errors.Join(err, os.Remove(ledger), pipe.Close()))
 	n.awaitWorker("m/0", readyAt(2))
-	equal(t, "crashes", len(n.events("crashed")), 1)
+	expect.Equal(t, "crashes", len(n.events("crashed")), 1)
 }
 
 func TestSettingsThatHaveServedAreNeverGivenUpOn(t *testing.T) {
@@ -96,7 +97,7 @@ func TestSettingsThatHaveServedAreNeverGivenUpOn(t *testing.T) {
 	n := newNode(t, "[models.m]\nmodel = 'org/m'\nenv.ENGINESIM_SCRIPT = '$DIR/script'")
 	n.write("script", "\nfail:cuda-oom\n\n")
 	n.start()
-	must(t, syscall.Kill(n.awaitWorker("m/0", readyAt(1)).PID, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(n.awaitWorker("m/0", readyAt(1)).PID, syscall.SIGKILL))
 	n.awaitWorker("m/0", readyAt(3))
 }
 
@@ -104,20 +105,20 @@ func TestAKilledShimsTreeIsSwept(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.m]\nmodel = 'org/m'\nenv.ENGINESIM_FAULTS = 'children'")
 	old := n.engine("m/0")
-	must(t, syscall.Kill(parentOf(t, old.PID), syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(parentOf(t, old.PID), syscall.SIGKILL))
 	n.awaitWorker("m/0", readyAt(2))
 	if slices.ContainsFunc(append(old.Children, old.PID), alive) {
 		t.Error("part of the tree has outlived its shim")
 	}
-	contains(t, n.events("crashed")[0].Message, "shim was killed")
+	expect.Contains(t, n.events("crashed")[0].Message, "shim was killed")
 }
 
 func parentOf(t testing.TB, pid int) int {
 	t.Helper()
 	p, err := procfs.NewProc(pid)
-	must(t, err)
+	expect.OK(t, err)
 	stat, err := p.Stat()
-	must(t, err)
+	expect.OK(t, err)
 	return stat.PPID
 }
 
@@ -133,21 +134,21 @@ func TestWorkersOutliveACrashOfTheDaemonAndAreAdopted(t *testing.T) {
 	_ = n.signal(syscall.SIGKILL)
 
 	n.configure(kept + "[models.changed]\nmodel = 'org/changed'\nargs = '--seed 1'\n[models.damaged]\nmodel = 'org/damaged'")
-	contains(t, n.ctl("plan"), "kept/1 is running", "changed/0 would be replaced", "removed/0 is running, and would stop")
-	must(t, os.Truncate(n.path("state/workers/damaged.0/1/spec.json"), 10))
+	expect.Contains(t, n.ctl("plan"), "kept/1 is running", "changed/0 would be replaced", "removed/0 is running, and would stop")
+	expect.OK(t, os.Truncate(n.path("state/workers/damaged.0/1/spec.json"), 10))
 	n.start()
 	n.awaitWorker("changed/0", readyAt(2))
 	n.awaitReady()
 
 	for i, w := range n.model("kept").Workers {
-		equal(t, w.ID+"'s pid", w.PID, before[i].PID)
-		equal(t, w.ID+"'s metrics", w.MetricsURL, before[i].MetricsURL)
+		expect.Equal(t, w.ID+"'s pid", w.PID, before[i].PID)
+		expect.Equal(t, w.ID+"'s metrics", w.MetricsURL, before[i].MetricsURL)
 	}
 	answered(t, n.complete("kept", "hello"), http.StatusOK)
 	if slices.ContainsFunc(doomed, alive) {
 		t.Errorf("one of %v should have been stopped", doomed)
 	}
-	equal(t, "events from before the crash", len(n.events("starting")), 7)
+	expect.Equal(t, "events from before the crash", len(n.events("starting")), 7)
 }
 
 func TestTwoDaemonsCannotShareAStateFolder(t *testing.T) {
@@ -156,15 +157,15 @@ func TestTwoDaemonsCannotShareAStateFolder(t *testing.T) {
 	second := exec.Command(program("launcherd"), "--config", n.path("launcherd.toml"))
 	second.Env = n.env
 	o := execute(t, second)
-	equal(t, "exit status", o.code, 1)
-	contains(t, o.stderr, "another launcherd uses", "state_dir")
+	expect.Equal(t, "exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "another launcherd uses", "state_dir")
 	answered(t, fetch(n.status().Endpoints[1], "/health", ""), http.StatusOK)
 }
 
 func childrenOf(t testing.TB, pid int) []int {
 	t.Helper()
 	procs, err := procfs.AllProcs()
-	must(t, err)
+	expect.OK(t, err)
 	var children []int
 	for _, p := range procs {
 		if stat, err := p.Stat(); err == nil && stat.PPID == pid {

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
@@ -19,17 +20,17 @@ func (n *node) awaitState(model, state string) {
 func TestB9AModelLoadsAtItsFirstRequestAndUnloadsOnlyWhenIdle(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, modelWith("m", onDemand, "idle_timeout = '500ms'")+modelWith("clock", onDemand, "idle_timeout = '1s'"))
-	contains(t, n.ctl("plan"), "m/0 would start at the first request")
+	expect.Contains(t, n.ctl("plan"), "m/0 would start at the first request")
 	n.start()
-	equal(t, "state", n.model("m").State, "unloaded")
+	expect.Equal(t, "state", n.model("m").State, "unloaded")
 	answered(t, fetch(n.endpoint(), "/ready", ""), http.StatusOK)
-	contains(t, fetch(n.endpoint(), "/v1/models", "").body, `"id":"m"`)
+	expect.Contains(t, fetch(n.endpoint(), "/v1/models", "").body, `"id":"m"`)
 
 	release := n.hold("m")
 	pid := n.worker("m/0").PID
 	answered(t, n.complete("clock", "hello"), http.StatusOK)
 	n.awaitState("clock", "unloaded") // so the open request has outlasted its model's idle timeout
-	equal(t, "state during a long request", n.model("m").State, "ready")
+	expect.Equal(t, "state during a long request", n.model("m").State, "ready")
 	answered(t, release(), http.StatusOK)
 	n.await("the idle model has gone", func() bool { return !alive(pid) })
 	answered(t, n.complete("m", "hello"), http.StatusOK)
@@ -60,11 +61,11 @@ func TestALoadedModelStaysLoadedAcrossACrashOfTheDaemon(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, modelWith("m", onDemand))
 	n.start()
-	contains(t, n.ctl("start", "m"), "m is ready")
+	expect.Contains(t, n.ctl("start", "m"), "m is ready")
 	before := n.identities("m")
 	_ = n.signal(syscall.SIGKILL)
 	n.start()
-	equal(t, "workers", n.identities("m"), before)
+	expect.Equal(t, "workers", n.identities("m"), before)
 	n.ctl("stop", "m")
 	answered(t, n.complete("m", "hello"), http.StatusServiceUnavailable)
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/tidwall/gjson"
+
+	"launcherd/internal/expect"
 )
 
 // addContainerEngine puts a stand-in on the node's PATH. It notes each call, and runs the simulator with no container around it.
@@ -20,7 +22,7 @@ while [ "$1" != org/image ]; do shift; done
 shift
 exec %s "$@"
 `, name, program("enginesim")))
-	must(n.t, os.Chmod(n.path("engines-bin/"+name), 0o755))
+	expect.OK(n.t, os.Chmod(n.path("engines-bin/"+name), 0o755))
 }
 
 func (n *node) containerCalls() []string {
@@ -43,16 +45,16 @@ func TestAContainerStaysWithItsEngineAndItsHost(t *testing.T) {
 	n.addContainerEngine("podman")
 	_ = n.signal(syscall.SIGKILL)
 	n.start()
-	equal(t, "what a plan does to it", gjson.Get(n.ctl("plan", "--json"), "workers.0.change").Str, "keep")
-	equal(t, "the adopted engine", n.awaitWorker("m/0", readyAt(1)).PID, pid)
+	expect.Equal(t, "what a plan does to it", gjson.Get(n.ctl("plan", "--json"), "workers.0.change").Str, "keep")
+	expect.Equal(t, "the adopted engine", n.awaitWorker("m/0", readyAt(1)).PID, pid)
 
 	for i, victim := range []string{"engine", "shim"} {
 		pids, _ := filepath.Glob(n.path(fmt.Sprintf("state/workers/*/%d/pids.json", i+1)))
 		text, err := os.ReadFile(pids[0])
-		must(t, err)
-		must(t, syscall.Kill(int(gjson.GetBytes(text, "data."+victim).Int()), syscall.SIGKILL))
+		expect.OK(t, err)
+		expect.OK(t, syscall.Kill(int(gjson.GetBytes(text, "data."+victim).Int()), syscall.SIGKILL))
 		n.awaitWorker("m/0", readyAt(i+2))
 	}
 	const run, remove = "docker run unix://SOCKET", "docker rm unix://SOCKET"
-	equal(t, "the calls", n.containerCalls(), []string{run, remove, run, remove, run})
+	expect.Equal(t, "the calls", n.containerCalls(), []string{run, remove, run, remove, run})
 }

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"launcherd/internal/expect"
 )
 
 const etcdURL = "http://192.0.2.254:2379"
@@ -20,7 +22,7 @@ func startEtcd(t *testing.T, on netns, data string) (stop func()) {
 	argv := on.enter(required(t, "LAUNCHERD_TEST_ETCD"), "--data-dir", data, "--listen-client-urls", etcdURL, "--advertise-client-urls", etcdURL)
 	etcd := exec.Command(argv[0], argv[1:]...)
 	etcd.Env = []string{"ETCD_UNSUPPORTED_ARCH=arm64"}
-	must(t, etcd.Start())
+	expect.OK(t, etcd.Start())
 	stop = func() {
 		_ = etcd.Process.Kill() // it may have been stopped already
 		_ = etcd.Wait()
@@ -68,12 +70,12 @@ func TestDynamoMockerOnTwoNodes(t *testing.T) {
 
 	// A node whose own worker is down serves with the other's.
 	frozen := a.worker("m/0").PID
-	must(t, syscall.Kill(frozen, syscall.SIGSTOP))
+	expect.OK(t, syscall.Kill(frozen, syscall.SIGSTOP))
 	a.awaitWorker("m/0", saying("waiting for the rest of its deployment"))
 	borrowed := fetch(a.endpoint(), "/v1/completions", row(1))
 	answered(t, borrowed, http.StatusOK)
-	equal(t, "who served it", servedBy(borrowed), b.instance("m/0"))
-	must(t, syscall.Kill(frozen, syscall.SIGKILL))
+	expect.Equal(t, "who served it", servedBy(borrowed), b.instance("m/0"))
+	expect.OK(t, syscall.Kill(frozen, syscall.SIGKILL))
 	a.awaitWorker("m/0", readyAt(2))
 	eachServesBoth()
 

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/tidwall/gjson"
+
+	"launcherd/internal/expect"
 )
 
 // A netns is a network namespace. Dynamo's event sockets listen on every interface, so it runs in no other.
@@ -81,7 +83,7 @@ func newDeployment(t *testing.T, runtime, settings string) deployment {
 func mocked(t *testing.T, runtime, settings string) deployment {
 	t.Helper()
 	script, err := filepath.Abs("testdata/dynamo/mocker.py")
-	must(t, err)
+	expect.OK(t, err)
 	python := filepath.Join(required(t, "LAUNCHERD_TEST_DYNAMO"), "mocker/bin/python")
 	d := newDeployment(t, fmt.Sprintf("command = [%q, %q]\nenv.PYTHONPATH = '$DIR/packages'\n%s", python, script, runtime), settings)
 	d.pretend("vllm", "0.31.0")
@@ -118,7 +120,7 @@ func (d deployment) instance(worker string) (id string) {
 	d.t.Helper()
 	pinned := fetch(d.endpoint(), "/v1/completions", row(0), "X-Launcherd-Worker", worker)
 	answered(d.t, pinned, http.StatusOK)
-	equal(d.t, "the worker", pinned.header.Get("X-Launcherd-Worker"), worker)
+	expect.Equal(d.t, "the worker", pinned.header.Get("X-Launcherd-Worker"), worker)
 	return servedBy(pinned)
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"launcherd/internal/api"
 	"launcherd/internal/batch"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -30,12 +31,12 @@ func TestDynamoMockerAggregated(t *testing.T) {
 
 	d.pretend("vllm", "0.33.0")
 	const unfit = "Dynamo 1.6.1 is built for vLLM 0.31.0, and it has 0.33.0"
-	contains(t, d.run("check").stderr, unfit)
+	expect.Contains(t, d.run("check").stderr, unfit)
 	d.up()
-	contains(t, d.run("start").stderr, unfit)
+	expect.Contains(t, d.run("start").stderr, unfit)
 	for _, worker := range []string{"m/0", "m/1", "m:frontend/0"} {
 		d.awaitWorker(worker, in(fleet.Failed))
-		contains(t, d.run("logs", worker).stderr, "has never run")
+		expect.Contains(t, d.run("logs", worker).stderr, "has never run")
 	}
 	d.pretend("vllm", "0.31.0")
 	d.ctl("start")
@@ -61,7 +62,7 @@ func TestDynamoMockerAggregated(t *testing.T) {
 	}
 
 	d.ctl("stop")
-	equal(t, "processes", len(d.processes()), 0)
+	expect.Equal(t, "processes", len(d.processes()), 0)
 	answered(t, d.complete("m", "Hi"), http.StatusServiceUnavailable)
 }
 
@@ -70,25 +71,25 @@ func repliesAreOurs(t *testing.T, d deployment, _ string) {
 	ask := func(path, more string) reply { return fetch(d.endpoint(), path, fmt.Sprintf(hello, more)) }
 	answered(t, ask("/v1/chat/completions", ""), http.StatusOK)
 	answered(t, ask("/v1/messages", ""), http.StatusOK)
-	contains(t, ask("/v1/chat/completions", `,"stream":true`).body, "chat.completion.chunk", "data: [DONE]")
+	expect.Contains(t, ask("/v1/chat/completions", `,"stream":true`).body, "chat.completion.chunk", "data: [DONE]")
 
 	bad := ask("/v1/chat/completions", `,"temperature":9`)
 	answered(t, bad, http.StatusBadRequest)
-	contains(t, gjson.Get(bad.body, "error.message").Str, "Temperature must be between 0 and 2")
+	expect.Contains(t, gjson.Get(bad.body, "error.message").Str, "Temperature must be between 0 and 2")
 	for _, path := range []string{"/tokenize", "/v1/embeddings"} {
 		missing := fetch(d.endpoint(), path, `{"input":"Hi"}`)
 		answered(t, missing, http.StatusNotFound)
-		contains(t, gjson.Get(missing.body, "error.message").Str, path)
+		expect.Contains(t, gjson.Get(missing.body, "error.message").Str, path)
 	}
 
 	for _, worker := range []string{"m/0", "m/1"} {
 		var id uint64
 		_, err := fmt.Sscan(d.instance(worker), &id)
-		must(t, err)
-		contains(t, d.page(worker), "vllm:num_requests_waiting", fmt.Sprintf(`worker_id="%x"`, id))
+		expect.OK(t, err)
+		expect.Contains(t, d.page(worker), "vllm:num_requests_waiting", fmt.Sprintf(`worker_id="%x"`, id))
 	}
-	contains(t, d.page("m:frontend/0"), "dynamo_frontend_requests_total")
-	contains(t, d.run("logs", "m:frontend/0").stderr, "m:frontend/0, attempt")
+	expect.Contains(t, d.page("m:frontend/0"), "dynamo_frontend_requests_total")
+	expect.Contains(t, d.run("logs", "m:frontend/0").stderr, "m:frontend/0, attempt")
 }
 
 func curatorRunIsWhole(t *testing.T, d deployment, settings string) {
@@ -123,7 +124,7 @@ func curatorRunIsWhole(t *testing.T, d deployment, settings string) {
 	for range 64 {
 		clients.Go(func() {
 			for rows.Add(1) > 0 {
-				equal(t, "the status", fetch(endpoint, "/v1/completions", prompted("long", 200)).status, http.StatusOK)
+				expect.Equal(t, "the status", fetch(endpoint, "/v1/completions", prompted("long", 200)).status, http.StatusOK)
 			}
 		})
 	}
@@ -136,14 +137,14 @@ func (d deployment) replaced(t *testing.T, id string, s syscall.Signal) {
 	others := d.pids()
 	underLoad(t, func() {
 		victim := d.worker(id)
-		must(t, syscall.Kill(victim.PID, s))
+		expect.OK(t, syscall.Kill(victim.PID, s))
 		d.awaitWorker(id, func(w api.Worker) bool { return w.State == fleet.Ready && w.Attempt > victim.Attempt })
 		d.awaitReady()
 	}, d)
 	now := d.pids()
 	delete(others, id)
 	delete(now, id)
-	equal(t, "the other processes", now, others)
+	expect.Equal(t, "the other processes", now, others)
 }
 
 func (d deployment) pids() map[string]int {
@@ -158,8 +159,8 @@ func killsLoseNothing(t *testing.T, d deployment, _ string) {
 	d.replaced(t, "m/1", syscall.SIGKILL)
 	d.replaced(t, "m:frontend/0", syscall.SIGKILL)
 	crashes := d.events("crashed")
-	equal(t, "crashes", len(crashes), 2)
-	contains(t, crashes[len(crashes)-1].Message, "Dynamo's frontend was killed")
+	expect.Equal(t, "crashes", len(crashes), 2)
+	expect.Contains(t, crashes[len(crashes)-1].Message, "Dynamo's frontend was killed")
 }
 
 func everythingIsAdopted(t *testing.T, d deployment, _ string) {
@@ -167,8 +168,8 @@ func everythingIsAdopted(t *testing.T, d deployment, _ string) {
 	_ = d.signal(syscall.SIGKILL)
 	d.up()
 	d.awaitReady()
-	equal(t, "the processes", d.pids(), pids)
-	equal(t, "the instance", d.instance("m/0"), instance)
+	expect.Equal(t, "the processes", d.pids(), pids)
+	expect.Equal(t, "the instance", d.instance("m/0"), instance)
 }
 
 // Within one namespace, Dynamo would send nothing to a worker whose context differs from the others'.
@@ -176,9 +177,9 @@ func changeIsRolledOut(t *testing.T, d deployment, settings string) {
 	before, crashes := d.pids(), len(d.events("crashed"))
 	underLoad(t, func() { d.apply(strings.Replace(settings, "2048", "4096", 1)) }, d)
 	for id, pid := range d.pids() {
-		equal(t, id+" is the same process", pid == before[id], id == "m:frontend/0")
+		expect.Equal(t, id+" is the same process", pid == before[id], id == "m:frontend/0")
 	}
-	equal(t, "crashes", len(d.events("crashed")), crashes)
+	expect.Equal(t, "crashes", len(d.events("crashed")), crashes)
 	answered(t, fetch(d.endpoint(), "/v1/completions", prompted(strings.Repeat(" word", 3000), 2)), http.StatusOK)
 }
 
@@ -187,7 +188,7 @@ func hangsAreFound(t *testing.T, d deployment, _ string) {
 	d.ctl("apply")
 	d.replaced(t, "m/0", syscall.SIGSTOP)
 	d.replaced(t, "m:frontend/0", syscall.SIGSTOP)
-	equal(t, "hangs", len(d.events("hung")), 2)
+	expect.Equal(t, "hangs", len(d.events("hung")), 2)
 }
 
 func TestDynamoMockerRoutesByCache(t *testing.T) {
@@ -215,7 +216,7 @@ func TestDynamoMockerRoutesByCache(t *testing.T) {
 	withEvents := moves("events")
 	workers := d.pids()
 	underLoad(t, func() { d.apply(settings + "routing.policy = 'round-robin'") }, d)
-	equal(t, "a worker after a change of policy", d.worker("m/0").PID, workers["m/0"])
+	expect.Equal(t, "a worker after a change of policy", d.worker("m/0").PID, workers["m/0"])
 	inTurn := moves("round-robin")
 	d.apply(settings + "routing.kv_events = false")
 	if guessed := moves("guesses"); withEvents > 3 || guessed > 3 || inTurn < 12 {
@@ -230,10 +231,10 @@ func TestDynamoMockerRoutesByCache(t *testing.T) {
 	for session := range 16 { // with one prompt, which Dynamo would keep on one worker
 		r := fetch(d.endpoint(), "/v1/completions", prompted(strings.Repeat("The same. ", 100), 2), "X-Session-Id", fmt.Sprint(session))
 		answered(t, r, http.StatusOK)
-		equal(t, "who served it", servedBy(r), instances[r.header.Get("X-Launcherd-Worker")])
+		expect.Equal(t, "who served it", servedBy(r), instances[r.header.Get("X-Launcherd-Worker")])
 		used[servedBy(r)] = true
 	}
-	equal(t, "workers used", len(used), 2)
+	expect.Equal(t, "workers used", len(used), 2)
 }
 
 func TestDynamoMockerWithPrefillAndDecodeApart(t *testing.T) {
@@ -245,7 +246,7 @@ func TestDynamoMockerWithPrefillAndDecodeApart(t *testing.T) {
 	d.awaitWorker("m:prefill/0", in(fleet.Failed))
 	answered(t, fetch(d.endpoint(), "/ready", ""), http.StatusServiceUnavailable)
 	answered(t, d.complete("m", "Hi"), http.StatusServiceUnavailable)
-	contains(t, fmt.Sprint(batch.Down(d.model("m"))), "m does not start", "--no-such-flag")
+	expect.Contains(t, fmt.Sprint(batch.Down(d.model("m"))), "m does not start", "--no-such-flag")
 
 	d.apply(settings + "prefill.replicas = 1")
 	r := fetch(d.endpoint(), "/v1/completions", row(1))
@@ -253,12 +254,12 @@ func TestDynamoMockerWithPrefillAndDecodeApart(t *testing.T) {
 	if prefill := gjson.Get(r.body, "nvext.worker_id.prefill_worker_id").Raw; len(map[string]bool{"": true, prefill: true, d.instance("m/0"): true, d.instance("m/1"): true}) != 4 {
 		t.Errorf("want three workers, and the prompt read by the one that decodes nothing: %s", r.body)
 	}
-	equal(t, "refusals", flood(t, d.endpoint(), 256, 64, row), 0)
+	expect.Equal(t, "refusals", flood(t, d.endpoint(), 256, 64, row), 0)
 	d.replaced(t, "m:prefill/0", syscall.SIGKILL)
 
 	before := d.worker("m:prefill/0").Attempt
 	underLoad(t, func() { d.ctl("restart", "m:prefill/0") }, d)
-	equal(t, "the attempt", d.worker("m:prefill/0").Attempt, before+1)
+	expect.Equal(t, "the attempt", d.worker("m:prefill/0").Attempt, before+1)
 
 	// Both roles unload when idle, and one request loads both.
 	d.set(settings + "prefill.replicas = 1\nload = 'on-demand'\nidle_timeout = '2s'")
@@ -275,6 +276,6 @@ func TestDynamoMockerServesAJob(t *testing.T) {
 	job := exec.Command(argv[0], argv[1:]...)
 	job.Env = run.Env
 	o := execute(t, job)
-	contains(t, o.stderr, "other users of this node can reach")
-	equal(t, "tokens", gjson.Get(o.stdout, "usage.completion_tokens").Int(), 3)
+	expect.Contains(t, o.stderr, "other users of this node can reach")
+	expect.Equal(t, "tokens", gjson.Get(o.stdout, "usage.completion_tokens").Int(), 3)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/internal/config"
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 	"launcherd/internal/tputest"
 )
@@ -31,7 +32,7 @@ var placements = map[string]struct {
 func TestEveryExampleIsPlacedAsItSaysAndServes(t *testing.T) {
 	t.Parallel()
 	files, _ := filepath.Glob("../examples/*/launcherd.toml")
-	equal(t, "examples", len(files), len(placements))
+	expect.Equal(t, "examples", len(files), len(placements))
 	for _, file := range files {
 		name := filepath.Base(filepath.Dir(file))
 		t.Run(name, func(t *testing.T) {
@@ -42,9 +43,9 @@ func TestEveryExampleIsPlacedAsItSaysAndServes(t *testing.T) {
 			for _, w := range gjson.Get(n.ctl("plan", "--json"), "workers").Array() {
 				workers = append(workers, w.Get("id").Str+w.Get("devices|@ugly").Raw)
 			}
-			equal(t, "workers", strings.Join(workers, " "), placements[name].workers)
+			expect.Equal(t, "workers", strings.Join(workers, " "), placements[name].workers)
 			if name != "dynamo" { // its environment is not here
-				lacks(t, strings.ReplaceAll(n.run("check").all(), "warning: the fit is not checked", ""), "warning") // the weights are not here
+				expect.Lacks(t, strings.ReplaceAll(n.run("check").all(), "warning: the fit is not checked", ""), "warning") // the weights are not here
 				n.serveExample()
 			}
 		})
@@ -55,11 +56,11 @@ func TestEveryExampleIsPlacedAsItSaysAndServes(t *testing.T) {
 func exampleNode(t *testing.T, file string, gpus, chips int) *node {
 	t.Helper()
 	text, err := os.ReadFile(file)
-	must(t, err)
+	expect.OK(t, err)
 	n := newNode(t, "")
 	n.configure("state_dir = '../state'\n" + regexp.MustCompile(`metrics.first_port.*`).FindString(n.read("launcherd.toml")))
 	n.write("launcherd.toml", string(text))
-	must(t, os.Symlink(program("enginesim"), n.path("engines/vllm")))
+	expect.OK(t, os.Symlink(program("enginesim"), n.path("engines/vllm")))
 	n.setenv("PATH=" + n.path("engines"))
 	if gpus > 0 {
 		n.fakeGPUs(nvmltest.Node{GPUs: gpus, NVSwitch: true})
@@ -74,10 +75,10 @@ func exampleNode(t *testing.T, file string, gpus, chips int) *node {
 func (n *node) runComments(command string) {
 	n.t.Helper()
 	samples, err := filepath.Abs("../examples/batch")
-	must(n.t, err)
+	expect.OK(n.t, err)
 	for _, line := range regexp.MustCompile(`(?m)^#   launcherctl (`+command+` .*)`).FindAllStringSubmatch(n.read("launcherd.toml"), -1) {
 		args, err := config.SplitArgs(strings.ReplaceAll(line[1], "../batch", samples))
-		must(n.t, err)
+		expect.OK(n.t, err)
 		cmd := n.command(args...)
 		cmd.Dir = n.dir
 		if o := execute(n.t, cmd); o.code != 0 {

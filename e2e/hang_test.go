@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 )
 
 // impatient is long enough for a starved simulator to start and to answer.
@@ -23,14 +24,14 @@ func (n *node) endlessStream(prompt string) (worker string, rest io.Reader) {
 	endpoint := n.endpoint()
 	body := fmt.Sprintf(`{"prompt":%q,"max_tokens":100000,"stream":true}`, prompt)
 	req, err := http.NewRequestWithContext(n.t.Context(), http.MethodPost, api.BaseURL(endpoint)+"/v1/completions", strings.NewReader(body))
-	must(n.t, err)
+	expect.OK(n.t, err)
 	req.Header.Set("Content-Type", "application/json")
 	resp, err := api.GatewayClient(endpoint).Do(req) //nolint:bodyclose // the test's context closes it
-	must(n.t, err)
+	expect.OK(n.t, err)
 	events := bufio.NewReader(resp.Body)
 	for line := ""; !strings.HasPrefix(line, "data:"); {
 		line, err = events.ReadString('\n')
-		must(n.t, err)
+		expect.OK(n.t, err)
 	}
 	return resp.Header.Get("X-Launcherd-Worker"), events
 }
@@ -52,7 +53,7 @@ func TestB1AFrozenWorkerIsReplacedAndItsRequestsMoveOrFail(t *testing.T) {
 			}
 			text, err := io.ReadAll(rest)
 			// The engine is told to end as it is hung up on, so the error may be its own.
-			if contains(t, string(text), `data: {"error":`); err == nil && !strings.Contains(string(text), "InternalServerError") {
+			if expect.Contains(t, string(text), `data: {"error":`); err == nil && !strings.Contains(string(text), "InternalServerError") {
 				t.Error("the stream ended as though it were whole")
 			}
 			for range cap(replies) {
@@ -63,7 +64,7 @@ func TestB1AFrozenWorkerIsReplacedAndItsRequestsMoveOrFail(t *testing.T) {
 			if len(hangs) != 1 || hangs[0].Worker != id || len(hangs[0].Requests) == 0 {
 				t.Errorf("want one hang of %s, with its requests; got %+v", id, hangs)
 			}
-			contains(t, n.ctl("events"), "has hung", "`stall_timeout`")
+			expect.Contains(t, n.ctl("events"), "has hung", "`stall_timeout`")
 		})
 	}
 }
@@ -77,11 +78,11 @@ func TestRequestsLeaveAStoppedProcessWithoutWaitingForItsDeath(t *testing.T) {
 			continue
 		}
 		engine, err := procfs.NewProc(w.PID)
-		must(t, err)
+		expect.OK(t, err)
 		stat, err := engine.Stat()
-		must(t, err)
+		expect.OK(t, err)
 		for _, pid := range []int{stat.PPID, w.PID} { // with its shim stopped too, nothing can kill it
-			must(t, syscall.Kill(pid, syscall.SIGSTOP))
+			expect.OK(t, syscall.Kill(pid, syscall.SIGSTOP))
 			t.Cleanup(func() { _ = syscall.Kill(pid, syscall.SIGCONT) })
 		}
 	}
@@ -94,8 +95,8 @@ func TestARequestThatHangsEnginesGetsTwoAndNoMore(t *testing.T) {
 	n := serve(t, impatient+"replicas = 3")
 	r := n.complete("m", "[[sim:freeze]]")
 	answered(t, r, http.StatusBadGateway)
-	equal(t, "advice to retry", r.header.Get("X-Should-Retry"), "false")
-	equal(t, "hangs", len(n.events("hung")), 2)
+	expect.Equal(t, "advice to retry", r.header.Get("X-Should-Retry"), "false")
+	expect.Equal(t, "hangs", len(n.events("hung")), 2)
 	answered(t, n.complete("m", "hello"), http.StatusOK)
 }
 
@@ -110,7 +111,7 @@ func TestB2AWorkerThatStreamsIsLeftAloneThoughItAnswersNothingElse(t *testing.T)
 			t.Fatalf("the stream ended: %v", lines.Err())
 		}
 	}
-	equal(t, "hangs", len(n.events("hung")), 0)
+	expect.Equal(t, "hangs", len(n.events("hung")), 0)
 }
 
 func TestARequestThatWaitsOutsideAWellEngineIsNoHang(t *testing.T) {
@@ -119,5 +120,5 @@ func TestARequestThatWaitsOutsideAWellEngineIsNoHang(t *testing.T) {
 	release := n.hold("m")
 	n.await("it has been asked for longer than the limit", func() bool { return len(n.proofs("m/0")) > 5 })
 	answered(t, release(), http.StatusOK)
-	equal(t, "hangs", len(n.events("hung")), 0)
+	expect.Equal(t, "hangs", len(n.events("hung")), 0)
 }

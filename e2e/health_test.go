@@ -14,6 +14,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
@@ -67,38 +68,38 @@ func TestAFatalXidMovesTheWorkerAndAHarmlessOneDoesNot(t *testing.T) {
 	n.raiseXid(0, 31)
 	n.awaitEvent("xid", "GPU 0 reported Xid 31: a fault of the program")
 	answered(t, n.complete("m", "hello"), http.StatusOK)
-	equal(t, "the worker's PID", n.worker("m/0").PID, first.PID)
-	equal(t, "quarantines", len(n.events("quarantine")), 0)
+	expect.Equal(t, "the worker's PID", n.worker("m/0").PID, first.PID)
+	expect.Equal(t, "quarantines", len(n.events("quarantine")), 0)
 
 	n.raiseXid(0, 48)
 	n.awaitWorker("m/0", readyOn(1))
 	answered(t, n.complete("m", "hello"), http.StatusOK)
-	contains(t, n.ctl("devices"), "GPU 0 is quarantined (Xid 48: an uncorrectable memory error; reset and uncordon it, or reboot the node), since 20")
-	contains(t, fetch(n.endpoint(), "/metrics", "").body, `launcherd_device_held{device="0",hold="quarantine"} 1`, `launcherd_device_held{device="0",hold="cordon"} 0`,
+	expect.Contains(t, n.ctl("devices"), "GPU 0 is quarantined (Xid 48: an uncorrectable memory error; reset and uncordon it, or reboot the node), since 20")
+	expect.Contains(t, fetch(n.endpoint(), "/metrics", "").body, `launcherd_device_held{device="0",hold="quarantine"} 1`, `launcherd_device_held{device="0",hold="cordon"} 0`,
 		`launcherd_gpu_xids_total{device="0",uuid="`+nvmltest.UUID(0)+`",xid="31"} 1`)
 	n.awaitWatcher("1")
 	n.await("nothing of ours has the GPU open", func() bool { return !alive(watcher) && !alive(first.PID) })
 
-	contains(t, n.ctl("uncordon", nvmltest.UUID(0)), "GPU 0 is no longer quarantined (Xid 48")
-	lacks(t, n.ctl("devices"), "quarantined")
+	expect.Contains(t, n.ctl("uncordon", nvmltest.UUID(0)), "GPU 0 is no longer quarantined (Xid 48")
+	expect.Lacks(t, n.ctl("devices"), "quarantined")
 	n.awaitWatcher("0", "1")
 }
 
 func TestALostGPUStaysQuarantinedWhileItIsLost(t *testing.T) {
 	t.Parallel()
 	n := serveOn(t, nvmltest.Node{GPUs: 4, NVSwitch: true}, "[models.m]\nmodel = 'org/m'\ntensor_parallel = 2")
-	equal(t, "devices", n.worker("m/0").Devices, []int{0, 1})
+	expect.Equal(t, "devices", n.worker("m/0").Devices, []int{0, 1})
 	n.raiseXid(1, 13)
 	n.awaitEvent("xid", "Xid 13") // so the watcher listens
 
 	n.fakeGPUs(nvmltest.Node{GPUs: 4, NVSwitch: true, Cards: map[int]nvmltest.Card{1: {Lost: true}}})
 	w := n.awaitWorker("m/0", func(w api.Worker) bool { return w.State == fleet.Ready && !slices.Contains(w.Devices, 1) })
 	n.awaitEvent("quarantine", "GPU 1 ("+nvmltest.UUID(1)+") is quarantined (lost to the driver; reboot the node)")
-	equal(t, "its cards", n.engine("m/0").Env["CUDA_VISIBLE_DEVICES"], nvmltest.UUID(w.Devices[0])+","+nvmltest.UUID(w.Devices[1]))
+	expect.Equal(t, "its cards", n.engine("m/0").Env["CUDA_VISIBLE_DEVICES"], nvmltest.UUID(w.Devices[0])+","+nvmltest.UUID(w.Devices[1]))
 
 	o := n.run("uncordon", "1")
-	equal(t, "exit status", o.code, 1)
-	contains(t, o.stderr, "the fault of GPU 1 is still present")
+	expect.Equal(t, "exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "the fault of GPU 1 is still present")
 }
 
 func TestAQuarantineTakesEffectWhileTheDriverHangs(t *testing.T) {
@@ -118,14 +119,14 @@ func TestReadingsCountWithoutADaemon(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, "[models.m]\nmodel = 'org/m'")
 	n.fakeGPUs(nvmltest.Node{GPUs: 3, Cards: map[int]nvmltest.Card{0: {Recovery: nvmltest.Reset}, 1: {RemapPending: true}}})
-	contains(t, n.ctl("devices"), "GPU 0 is quarantined (the driver asks for a reset", "GPU 1 has a row of memory to remap")
-	contains(t, n.ctl("plan"), "m/0 would start on GPU 2")
+	expect.Contains(t, n.ctl("devices"), "GPU 0 is quarantined (the driver asks for a reset", "GPU 1 has a row of memory to remap")
+	expect.Contains(t, n.ctl("plan"), "m/0 would start on GPU 2")
 }
 
 func TestTheWatcherIsReplacedAndDiesWithTheDaemon(t *testing.T) {
 	t.Parallel()
 	n := serveOn(t, nvmltest.Node{GPUs: 1, Advises: true}, "")
-	must(t, syscall.Kill(n.awaitWatcher("0"), syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(n.awaitWatcher("0"), syscall.SIGKILL))
 	n.awaitEvent("health", "Xids go unseen")
 	n.awaitEvent("health", "Xids are watched again")
 	n.raiseXid(0, 109)
@@ -166,13 +167,13 @@ func TestACordonUnderLoadLosesNoStream(t *testing.T) {
 		engines := n.engines()
 		return len(engines) == 2 && strings.Contains(n.read(fmt.Sprintf("engines/%d.requests", engines[1].PID)), "hello")
 	})
-	equal(t, "cordon has returned with a request still on the GPU", len(cordoned), 0)
+	expect.Equal(t, "cordon has returned with a request still on the GPU", len(cordoned), 0)
 	answered(t, release(), http.StatusOK)
 
 	o := <-cordoned
-	equal(t, "exit status", o.code, 0)
-	equal(t, "output", o.stdout, "GPU 0 is cordoned (fan swap)\nm/0 has moved from GPU 0 to GPU 1\n")
-	equal(t, "the first engine runs", alive(n.engines()[0].PID), false)
+	expect.Equal(t, "exit status", o.code, 0)
+	expect.Equal(t, "output", o.stdout, "GPU 0 is cordoned (fan swap)\nm/0 has moved from GPU 0 to GPU 1\n")
+	expect.Equal(t, "the first engine runs", alive(n.engines()[0].PID), false)
 }
 
 func TestHoldsOutlastTheDaemonAndAModelReturnsWhenTheyEnd(t *testing.T) {
@@ -180,18 +181,18 @@ func TestHoldsOutlastTheDaemonAndAModelReturnsWhenTheyEnd(t *testing.T) {
 	n := serveOn(t, nvmltest.Node{GPUs: 2}, "[models.m]\nmodel = 'org/m'")
 	n.raiseXid(1, 79)
 	n.awaitEvent("quarantine", "GPU 1")
-	contains(t, n.ctl("cordon", "0"), "m/0 has left GPU 0 and has no room, so m is not served", "cordoned")
-	must(t, n.signal(syscall.SIGTERM))
+	expect.Contains(t, n.ctl("cordon", "0"), "m/0 has left GPU 0 and has no room, so m is not served", "cordoned")
+	expect.OK(t, n.signal(syscall.SIGTERM))
 
-	equal(t, "holds", gjson.Get(n.ctl("devices", "--json"), "devices.#.hold.kind").Raw, `["cordon","quarantine"]`)
+	expect.Equal(t, "holds", gjson.Get(n.ctl("devices", "--json"), "devices.#.hold.kind").Raw, `["cordon","quarantine"]`)
 	o := n.run("plan")
-	equal(t, "plan's exit status", o.code, 1)
-	contains(t, o.stderr, "0 is cordoned", "1 is quarantined (Xid 79")
-	equal(t, "check's exit status", n.run("check").code, 0)
+	expect.Equal(t, "plan's exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "0 is cordoned", "1 is quarantined (Xid 79")
+	expect.Equal(t, "check's exit status", n.run("check").code, 0)
 
 	n.start()
-	contains(t, n.awaitWorker("m/0", func(w api.Worker) bool { return w.Blocked }).Detail, "cordoned", "Xid 79")
-	equal(t, "what was lifted", gjson.Get(n.ctl("uncordon", "0", "--json"), "devices.0.was.kind").Str, "cordon")
+	expect.Contains(t, n.awaitWorker("m/0", func(w api.Worker) bool { return w.Blocked }).Detail, "cordoned", "Xid 79")
+	expect.Equal(t, "what was lifted", gjson.Get(n.ctl("uncordon", "0", "--json"), "devices.0.was.kind").Str, "cordon")
 	n.awaitWorker("m/0", readyOn(0))
 }
 
@@ -204,10 +205,10 @@ func TestASavedTableCanBeCordoned(t *testing.T) {
 	n.awaitReady()
 	for want, args := range map[string][]string{"GPUs (0,1)": {"0", "2"}, "name a GPU": {}, "one plain line": {"0", "--reason", "a\nb"}} {
 		o := n.run(append([]string{"cordon"}, args...)...)
-		equal(t, "exit status", o.code, 2)
-		contains(t, o.stderr, want)
+		expect.Equal(t, "exit status", o.code, 2)
+		expect.Contains(t, o.stderr, want)
 	}
-	equal(t, "moves", gjson.Get(n.ctl("cordon", "0", "--json"), "workers|@ugly").Raw, `[{"id":"m/0","model":"m","from":[0],"to":[1]}]`)
+	expect.Equal(t, "moves", gjson.Get(n.ctl("cordon", "0", "--json"), "workers|@ugly").Raw, `[{"id":"m/0","model":"m","from":[0],"to":[1]}]`)
 }
 
 func TestACordonSpeaksOfChipsAndOfTheRoomThatAFillLoses(t *testing.T) {
@@ -216,9 +217,9 @@ func TestACordonSpeaksOfChipsAndOfTheRoomThatAFillLoses(t *testing.T) {
 	n.start()
 	n.awaitWorker("m/0", readyOn(0, 1))
 	n.awaitWorker("m/1", readyOn(2, 3))
-	equal(t, "output", n.ctl("cordon", "1"), "chip 1 is cordoned\nm/0 has left chip 0,1 and has no room: it starts again when enough devices are free\n")
+	expect.Equal(t, "output", n.ctl("cordon", "1"), "chip 1 is cordoned\nm/0 has left chip 0,1 and has no room: it starts again when enough devices are free\n")
 	n.awaitEvent("cordon", "chip 1 is cordoned")
-	contains(t, n.run("cordon", "4").stderr, "this node's chips (0,1,2,3)")
-	equal(t, "output", n.ctl("uncordon", "1"), "chip 1 is no longer cordoned\n")
+	expect.Contains(t, n.run("cordon", "4").stderr, "this node's chips (0,1,2,3)")
+	expect.Equal(t, "output", n.ctl("uncordon", "1"), "chip 1 is no longer cordoned\n")
 	n.awaitWorker("m/0", readyOn(0, 1))
 }

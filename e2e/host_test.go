@@ -15,6 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 	"golang.org/x/sys/unix"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -25,7 +26,7 @@ func decoy(t *testing.T, address string) (listensOn string, requests *atomic.Int
 		return c.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) })
 	}}
 	l, err := config.Listen(context.Background(), "tcp", address)
-	must(t, err)
+	expect.OK(t, err)
 	requests = new(atomic.Int64)
 	server := &http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) })}
 	go server.Serve(l) //nolint:errcheck // it ends when it is closed
@@ -51,10 +52,10 @@ func TestB6ProxyVariablesReachTheEngineAndNoneOfOurRequests(t *testing.T) {
 	n.ctl("chat", "Hello")
 	n.await("the engine is scraped", func() bool { return n.model("m").Signal == fleet.SignalFresh })
 
-	equal(t, "requests to the proxy", requests.Load(), 0)
+	expect.Equal(t, "requests to the proxy", requests.Load(), 0)
 	env := n.engine("m/0").Env
-	equal(t, "the engine's proxy", env["HTTPS_PROXY"], "http://"+proxy)
-	equal(t, "what bypasses it", env["NO_PROXY"], "localhost,127.0.0.1,::1")
+	expect.Equal(t, "the engine's proxy", env["HTTPS_PROXY"], "http://"+proxy)
+	expect.Equal(t, "what bypasses it", env["NO_PROXY"], "localhost,127.0.0.1,::1")
 }
 
 func TestC1APortThatAnotherServerWouldShareIsNotUsed(t *testing.T) {
@@ -65,7 +66,7 @@ func TestC1APortThatAnotherServerWouldShareIsNotUsed(t *testing.T) {
 	n.start()
 	n.awaitWorker("m/0", readyAt(1))
 	answered(t, n.complete("m", "hello"), http.StatusOK)
-	equal(t, "requests to the decoy", requests.Load(), 0)
+	expect.Equal(t, "requests to the decoy", requests.Load(), 0)
 }
 
 func TestC1AServerThatTakesThePortDuringTheLoadIsNotTakenForTheEngine(t *testing.T) {
@@ -77,9 +78,9 @@ func TestC1AServerThatTakesThePortDuringTheLoadIsNotTakenForTheEngine(t *testing
 	taken := flagValue(n.engine("m/0").Args, "--port")
 	_, requests := decoy(t, "127.0.0.1:"+taken)
 	n.awaitWorker("m/0", readyAt(2))
-	contains(t, n.events("failed")[0].Message, "another program listens on port "+taken)
+	expect.Contains(t, n.events("failed")[0].Message, "another program listens on port "+taken)
 	answered(t, n.complete("m", "hello"), http.StatusOK)
-	equal(t, "requests to the decoy", requests.Load(), 0)
+	expect.Equal(t, "requests to the decoy", requests.Load(), 0)
 }
 
 func TestC2ReplicasOfTwoLaunchersShareNoSocketOrPort(t *testing.T) {
@@ -108,7 +109,7 @@ func TestC2ReplicasOfTwoLaunchersShareNoSocketOrPort(t *testing.T) {
 		n.awaitReady()
 		for _, id := range []string{"unix/0", "unix/1", "tcp/0", "tcp/1"} {
 			e := n.engine(id)
-			equal(t, "VLLM_PORT", e.Env["VLLM_PORT"], "")
+			expect.Equal(t, "VLLM_PORT", e.Env["VLLM_PORT"], "")
 			for _, own := range []string{
 				flagValue(e.Args, "--uds"), flagValue(e.Args, "--port"), flagValue(e.Args, "--data-parallel-rpc-port"),
 				e.Env["VLLM_RPC_BASE_PATH"], n.worker(id).MetricsURL,
@@ -118,7 +119,7 @@ func TestC2ReplicasOfTwoLaunchersShareNoSocketOrPort(t *testing.T) {
 		}
 	}
 	delete(seen, "")
-	equal(t, "distinct sockets, ports and folders", len(seen), 2*(2*3+2*4))
+	expect.Equal(t, "distinct sockets, ports and folders", len(seen), 2*(2*3+2*4))
 }
 
 func TestC2AStartThatFindsItsAddressInUseIsRetriedOnAnother(t *testing.T) {
@@ -137,8 +138,8 @@ func TestC7LongPathsAndNamesBreakNoSocket(t *testing.T) {
 	name, deep := strings.Repeat("n", 100), strings.Repeat("t", 150)
 	n := newNode(t, fmt.Sprintf("[models.%s]\nmodel = 'org/m'\nenv.ENGINESIM_FAULTS = 'bind-rpc'", name))
 	moved := filepath.Join(t.TempDir(), deep)
-	must(t, os.Rename(n.dir, moved))
-	must(t, os.Symlink(moved, n.dir))
+	expect.OK(t, os.Rename(n.dir, moved))
+	expect.OK(t, os.Symlink(moved, n.dir))
 	n.dir = moved
 	n.setenv("TMPDIR=" + moved)
 	n.start()
@@ -152,18 +153,18 @@ func TestC8AnEmptyEnvironmentStillGivesAPathAndAHome(t *testing.T) {
 	n.env = []string{"CUDA_VISIBLE_DEVICES="} // in case the machine has GPUs
 	n.start()
 	env := n.engine("m/0").Env
-	equal(t, "PATH", env["PATH"], bin+":/usr/local/bin:/usr/bin:/bin")
-	must(t, os.WriteFile(filepath.Join(env["HOME"], "cache"), nil, 0o600))
-	equal(t, "usage reporting", env["VLLM_NO_USAGE_STATS"], "1")
+	expect.Equal(t, "PATH", env["PATH"], bin+":/usr/local/bin:/usr/bin:/bin")
+	expect.OK(t, os.WriteFile(filepath.Join(env["HOME"], "cache"), nil, 0o600))
+	expect.Equal(t, "usage reporting", env["VLLM_NO_USAGE_STATS"], "1")
 }
 
 func TestC9TheEngineGetsARaisedFileLimit(t *testing.T) {
 	t.Parallel()
 	var limit syscall.Rlimit
-	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	expect.OK(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
 	n := newNode(t, "[models.m]\nmodel = 'org/m'")
 	n.start("sh", "-c", `ulimit -S -n 256 && exec "$@"`, "sh")
-	equal(t, "the engine's soft limit", uint64(n.engine("m/0").OpenFiles), min(limit.Max, 1<<20))
+	expect.Equal(t, "the engine's soft limit", uint64(n.engine("m/0").OpenFiles), min(limit.Max, 1<<20))
 }
 
 func TestC10EverythingWorksOnIPv6(t *testing.T) {
@@ -177,10 +178,10 @@ func TestC10EverythingWorksOnIPv6(t *testing.T) {
 	n.write("launcherd.toml", strings.Replace(n.read("launcherd.toml"), "127.0.0.1:0", "[::1]:0", 1))
 	n.start()
 	n.ctl("start")
-	equal(t, "the engine's host", flagValue(n.engine("m/0").Args, "--host"), "::1")
+	expect.Equal(t, "the engine's host", flagValue(n.engine("m/0").Args, "--host"), "::1")
 	n.ctl("chat", "Hello")
 	answered(t, scrape(n.worker("m/0").MetricsURL), http.StatusOK)
-	equal(t, "URLs with brackets in status", strings.Count(n.ctl("status"), "http://[::1]:"), 3)
+	expect.Equal(t, "URLs with brackets in status", strings.Count(n.ctl("status"), "http://[::1]:"), 3)
 }
 
 func TestH1SecretsReachTheEngineAndNothingElse(t *testing.T) {
@@ -198,10 +199,10 @@ func TestH1SecretsReachTheEngineAndNothingElse(t *testing.T) {
 	pid := n.awaitWorker("m/0", readyAt(2)).PID
 
 	env := n.engine("m/0").Env
-	equal(t, "what the engine has", []string{env["HF_TOKEN"], env["WANDB_API_KEY"], env["LICENCE"], env["AWS_SECRET_ACCESS_KEY"]},
+	expect.Equal(t, "what the engine has", []string{env["HF_TOKEN"], env["WANDB_API_KEY"], env["LICENCE"], env["AWS_SECRET_ACCESS_KEY"]},
 		[]string{"MARKER-in-args", "MARKER-in-env", "MARKER-in-file", "MARKER-inherited"})
-	contains(t, n.ctl("logs"), "HF_TOKEN=[hidden]")
-	contains(t, n.ctl("events"), "[hidden] is refused")
+	expect.Contains(t, n.ctl("logs"), "HF_TOKEN=[hidden]")
+	expect.Contains(t, n.ctl("events"), "[hidden] is refused")
 
 	shown := n.read("daemon.log") + fetch(n.endpoint(), "/metrics", "").body
 	for _, command := range []string{"status", "plan", "check", "events", "logs"} {
@@ -210,8 +211,8 @@ func TestH1SecretsReachTheEngineAndNothingElse(t *testing.T) {
 	files, _ := filepath.Glob(n.path("state/workers/*/*/*"))
 	for _, file := range append(files, fmt.Sprintf("/proc/%d/cmdline", pid), fmt.Sprintf("/proc/%d/cmdline", parentOf(t, pid))) {
 		text, err := os.ReadFile(file)
-		must(t, err)
+		expect.OK(t, err)
 		shown += string(text)
 	}
-	lacks(t, shown, "MARKER")
+	expect.Lacks(t, shown, "MARKER")
 }

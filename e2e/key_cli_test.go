@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"launcherd/internal/expect"
 )
 
 const keyedModel = "[models.m]\nmodel = 'org/m'\naliases = 'chat'\n"
@@ -23,31 +25,31 @@ func (n *node) keyRefused(want string, args ...string) {
 	n.t.Helper()
 	before := n.keyFiles()
 	o := n.run(append([]string{"key"}, args...)...)
-	equal(n.t, "exit status and output", []any{o.code, o.stdout}, []any{2, ""})
-	contains(n.t, o.stderr, want)
-	equal(n.t, "files", n.keyFiles(), before)
+	expect.Equal(n.t, "exit status and output", []any{o.code, o.stdout}, []any{2, ""})
+	expect.Contains(n.t, o.stderr, want)
+	expect.Equal(n.t, "files", n.keyFiles(), before)
 }
 
 func TestKeysAreAddedListedAndRemovedWithNoDaemon(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, keyedModel)
-	contains(t, n.ctl("key", "list"), "no keys")
+	expect.Contains(t, n.ctl("key", "list"), "no keys")
 	secret := n.ctl("key", "add", "ann@example.com", "--priority", "-1", "--models", "chat", "--max-concurrency", "4",
 		"--tenant-header", "x-user", "--allow", "worker,tenant")
-	equal(t, "the secret's file", n.read("keys/ann@example.com"), secret)
-	equal(t, "its mode", modeOf(t, n.path("keys/ann@example.com")), 0o640)
+	expect.Equal(t, "the secret's file", n.read("keys/ann@example.com"), secret)
+	expect.Equal(t, "its mode", modeOf(t, n.path("keys/ann@example.com")), 0o640)
 	added := decode[struct{ Secret string }](t, n.ctl("key", "add", "bob", "--json"))
-	equal(t, "the secret in JSON", added.Secret+"\n", n.read("keys/bob"))
-	lacks(t, n.run("check").all(), "key")
+	expect.Equal(t, "the secret in JSON", added.Secret+"\n", n.read("keys/bob"))
+	expect.Lacks(t, n.run("check").all(), "key")
 
 	listed := n.ctl("key", "list")
-	contains(t, strings.Join(strings.Fields(listed), " "), "ann@example.com -1 m 4 X-User worker,tenant", "bob 0 all - - -")
-	lacks(t, listed+n.ctl("key", "list", "--json"), added.Secret)
+	expect.Contains(t, strings.Join(strings.Fields(listed), " "), "ann@example.com -1 m 4 X-User worker,tenant", "bob 0 all - - -")
+	expect.Lacks(t, listed+n.ctl("key", "list", "--json"), added.Secret)
 
 	n.ctl("key", "remove", "ann@example.com")
 	n.keyRefused("--force", "remove", "bob")
 	n.ctl("key", "remove", "bob", "--force")
-	equal(t, "files left", len(n.keyFiles()), 0)
+	expect.Equal(t, "files left", len(n.keyFiles()), 0)
 }
 
 func TestARefusedKeyLeavesNothingAndReplacesNothing(t *testing.T) {
@@ -64,7 +66,7 @@ func TestARefusedKeyLeavesNothingAndReplacesNothing(t *testing.T) {
 	n.keyRefused("credential", "add", "a", "--tenant-header", "authorization")
 	n.keyRefused("conf.d/test.toml:4", "remove", "old", "--force")
 	n.keyRefused("no key", "remove", "../launcherd.toml")
-	equal(t, "the old secret", n.read("keys/taken"), "a-secret-of-old")
+	expect.Equal(t, "the old secret", n.read("keys/taken"), "a-secret-of-old")
 
 	n.configure("gateway.auth = 'none'")
 	n.keyRefused("test.toml:1: gateway.auth", "add", "a")
@@ -74,9 +76,9 @@ func TestKeysCanBeChangedInABrokenConfiguration(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, keyedModel+"replicas = 0")
 	n.ctl("key", "add", "a", "--models", "m")
-	must(t, os.Remove(n.path("keys/a")))
+	expect.OK(t, os.Remove(n.path("keys/a")))
 	n.configure("")
-	contains(t, n.run("key", "add", "b").stderr, "is added", "will not start", "keys.a.file")
+	expect.Contains(t, n.run("key", "add", "b").stderr, "is added", "will not start", "keys.a.file")
 	n.ctl("key", "remove", "a")
 
 	n.ctl("key", "add", "c")
@@ -89,8 +91,8 @@ func TestKeyAddSaysWhichFileToMake(t *testing.T) {
 	n := newNode(t, "")
 	cmd := exec.Command(program("launcherctl"), "key", "add", "a", "--config", n.path("absent.toml"))
 	cmd.Env = n.env
-	contains(t, execute(t, cmd).stderr, "absent.toml: make it first")
-	equal(t, "files", len(n.keyFiles()), 0)
+	expect.Contains(t, execute(t, cmd).stderr, "absent.toml: make it first")
+	expect.Equal(t, "files", len(n.keyFiles()), 0)
 }
 
 func TestAKeyChangeIsLiveOrSaysThatItIsNot(t *testing.T) {
@@ -100,20 +102,20 @@ func TestAKeyChangeIsLiveOrSaysThatItIsNot(t *testing.T) {
 		return fetch(n.endpoint(), "/v1/models", "", "Authorization", "Bearer "+strings.TrimSpace(secret))
 	}
 	a, b := n.run("key", "add", "a"), n.ctl("key", "add", "b")
-	contains(t, a.stderr, "is live")
+	expect.Contains(t, a.stderr, "is live")
 	answered(t, with(a.stdout), http.StatusOK)
 	n.ctl("key", "remove", "a")
 	answered(t, with(a.stdout), http.StatusUnauthorized)
 
 	n.write("other/launcherd.toml", `state_dir = "$DIR/state"`)
 	stray := n.run("key", "add", "stray", "--config", n.path("other/launcherd.toml"))
-	equal(t, "exit status for another configuration's daemon", stray.code, 1)
-	contains(t, stray.stderr, "not live", "does not read")
+	expect.Equal(t, "exit status for another configuration's daemon", stray.code, 1)
+	expect.Contains(t, stray.stderr, "not live", "does not read")
 
 	n.write("conf.d/broken.toml", "[keys")
 	c := n.run("key", "add", "c")
-	equal(t, "exit status", c.code, 1)
-	contains(t, c.stderr, "not live", "broken.toml")
-	equal(t, "the secret, printed all the same", c.stdout, n.read("keys/c"))
+	expect.Equal(t, "exit status", c.code, 1)
+	expect.Contains(t, c.stderr, "not live", "broken.toml")
+	expect.Equal(t, "the secret, printed all the same", c.stdout, n.read("keys/c"))
 	answered(t, with(b), http.StatusOK)
 }

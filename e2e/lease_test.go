@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
@@ -37,7 +38,7 @@ func slurmNode(t *testing.T, gpus int, settings string) *node {
 	n.fakeGPUs(nvmltest.Node{GPUs: gpus})
 	for name, script := range map[string]string{"squeue": "echo ${4#*=}", "sinfo": "echo idle none", "scontrol": `echo "$*" >>$DIR/updates`} {
 		n.write("slurm/"+name, "#!/bin/sh\n"+script)
-		must(t, os.Chmod(n.path("slurm/"+name), 0o755))
+		expect.OK(t, os.Chmod(n.path("slurm/"+name), 0o755))
 	}
 	return n
 }
@@ -69,23 +70,23 @@ func TestAPrologWaitsForTheDrainAndTheEpilogBringsTheModelBack(t *testing.T) {
 	n.awaitReady()
 	engine, release, job := n.engine("a/0").PID, n.hold("a"), n.grant("0")
 	prolog := job.hook("prolog")
-	must(t, prolog.Start())
+	expect.OK(t, prolog.Start())
 	n.awaitWorker("a/0", in(fleet.Draining))
 	answered(t, release(), http.StatusOK)
-	must(t, prolog.Wait())
-	equal(t, "the engine lives", alive(engine), false)
+	expect.OK(t, prolog.Wait())
+	expect.Equal(t, "the engine lives", alive(engine), false)
 
 	n.awaitWorker("a/0", func(w api.Worker) bool { return w.Blocked })
 	refusal := n.complete("a", "hello")
 	answered(t, refusal, http.StatusServiceUnavailable)
-	contains(t, n.ctl("status"), "held by Slurm job "+job.id)
-	contains(t, n.ctl("devices"), "held by Slurm job "+job.id)
-	contains(t, n.run("plan").all(), "held by Slurm job "+job.id)
+	expect.Contains(t, n.ctl("status"), "held by Slurm job "+job.id)
+	expect.Contains(t, n.ctl("devices"), "held by Slurm job "+job.id)
+	expect.Contains(t, n.run("plan").all(), "held by Slurm job "+job.id)
 
 	job.succeed("epilog")
-	equal(t, "restarts", n.awaitWorker("a/0", readyAt(2)).Restarts, 0)
-	equal(t, "the other model's attempt", n.worker("b/0").Attempt, 1)
-	contains(t, n.ctl("events"), "job "+job.id+" has leased GPU 0", "job "+job.id+" has given back GPU 0")
+	expect.Equal(t, "restarts", n.awaitWorker("a/0", readyAt(2)).Restarts, 0)
+	expect.Equal(t, "the other model's attempt", n.worker("b/0").Attempt, 1)
+	expect.Contains(t, n.ctl("events"), "job "+job.id+" has leased GPU 0", "job "+job.id+" has given back GPU 0")
 }
 
 func TestAPrologLeavesNoWorkerThatWasJustBeingPlaced(t *testing.T) {
@@ -94,7 +95,7 @@ func TestAPrologLeavesNoWorkerThatWasJustBeingPlaced(t *testing.T) {
 	for range 3 { // each epilog sets off a start, which the next prolog meets
 		job := n.grant("0")
 		job.succeed("prolog")
-		equal(t, "processes", n.processes(), nil)
+		expect.Equal(t, "processes", n.processes(), nil)
 		job.succeed("epilog")
 	}
 	n.awaitReady()
@@ -104,7 +105,7 @@ func TestALeaseMovesAWorkerToASpareGPUAndBindsALaterDaemon(t *testing.T) {
 	n := slurmNode(t, 3, "[models.m]\nmodel = 'org/m'")
 	n.grant("0").succeed("prolog")
 	n.start()
-	equal(t, "devices", n.awaitWorker("m/0", in(fleet.Ready)).Devices, []int{1})
+	expect.Equal(t, "devices", n.awaitWorker("m/0", in(fleet.Ready)).Devices, []int{1})
 	n.grant("1").succeed("prolog")
 	n.await("it serves on the last GPU", func() bool {
 		w := n.worker("m/0")
@@ -120,13 +121,13 @@ func TestADeadDaemonsWorkerFailsAPrologUntilTheNextDaemonEndsIt(t *testing.T) {
 	n.grant("1").succeed("prolog")
 
 	job := n.grant("0")
-	equal(t, "exit status", execute(t, job.hook("prolog", noWait)).code, 1)
-	contains(t, n.read("updates"), "State=DRAIN Reason=launcherd prolog: GPU 0 was not freed for job "+job.id, "still runs", "launcherd is not running")
+	expect.Equal(t, "exit status", execute(t, job.hook("prolog", noWait)).code, 1)
+	expect.Contains(t, n.read("updates"), "State=DRAIN Reason=launcherd prolog: GPU 0 was not freed for job "+job.id, "still runs", "launcherd is not running")
 	prolog := job.hook("prolog")
-	must(t, prolog.Start())
+	expect.OK(t, prolog.Start())
 	n.start()
-	must(t, prolog.Wait())
-	equal(t, "processes", n.processes(), nil)
+	expect.OK(t, prolog.Wait())
+	expect.Equal(t, "processes", n.processes(), nil)
 }
 
 func TestAPrologWaitsForAWorkersMemoryButNotForAnotherJobs(t *testing.T) {
@@ -136,7 +137,7 @@ func TestAPrologWaitsForAWorkersMemoryButNotForAnotherJobs(t *testing.T) {
 	n.fakeGPUs(nvmltest.Node{GPUs: 1, Cards: map[int]nvmltest.Card{0: {UsedMiB: 70 << 10}}})
 	n.await("the memory is all that is in the way", func() bool { // at first it is the worker
 		o := execute(t, n.grant("0").hook("prolog", noWait))
-		equal(t, "exit status", o.code, 1)
+		expect.Equal(t, "exit status", o.code, 1)
 		return o.code != 1 || strings.Contains(o.stderr, "70 GiB of GPU 0 is still taken")
 	})
 
@@ -149,13 +150,13 @@ func TestABrokenConfigurationOrAJobWithoutGPUsFailsNoHook(t *testing.T) {
 	n.start()
 	n.awaitReady()
 	n.grant("").succeed("prolog")
-	equal(t, "leases", len(n.events("lease")), 0)
+	expect.Equal(t, "leases", len(n.events("lease")), 0)
 
 	n.configure("[models.m\nmodel = ")
 	n.setenv("LAUNCHERD_PROLOG_TIMEOUT=90")
 	n.grant("0").succeed("prolog")
-	equal(t, "processes", n.processes(), nil)
-	equal(t, "updates", n.read("updates"), "")
+	expect.Equal(t, "processes", n.processes(), nil)
+	expect.Equal(t, "updates", n.read("updates"), "")
 }
 
 func TestOnlyRootMayTakeALease(t *testing.T) {
@@ -167,6 +168,6 @@ func TestOnlyRootMayTakeALease(t *testing.T) {
 		prolog.Dir = "/"
 	}
 	o := execute(t, prolog)
-	equal(t, "exit status", o.code, 1)
-	contains(t, o.stderr, "only root may take a lease")
+	expect.Equal(t, "exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "only root may take a lease")
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -33,8 +34,8 @@ func TestLongDynamoVLLMTakesOurFlagsAndDrains(t *testing.T) {
 
 	r := fetch(d.endpoint(), "/v1/chat/completions", `{"messages":[{"role":"user","content":"`+capitalQuestion+`"}],"max_tokens":12,"temperature":0}`)
 	answered(t, r, http.StatusOK)
-	contains(t, r.body, "Paris")
-	contains(t, fetch(d.endpoint(), "/v1/completions", prompted(strings.Repeat(" word", 3000), 2)).body, "maximum context length is 2048 tokens")
+	expect.Contains(t, r.body, "Paris")
+	expect.Contains(t, fetch(d.endpoint(), "/v1/completions", prompted(strings.Repeat(" word", 3000), 2)).body, "maximum context length is 2048 tokens")
 
 	// The prompt fills more than a block, which is 128 tokens on the CPU.
 	answered(t, fetch(d.endpoint(), "/v1/completions", fmt.Sprintf(`{"prompt":%q,"max_tokens":16,"temperature":0}`, strings.Repeat("red green blue yellow ", 40))), http.StatusOK)
@@ -47,11 +48,11 @@ func TestLongDynamoVLLMTakesOurFlagsAndDrains(t *testing.T) {
 		}
 		return stored > 0 && metric(t, d.page("m/0"), "vllm:spec_decode_num_accepted_tokens_total") > 0
 	})
-	equal(t, "the signal", d.model("m").Signal, fleet.SignalFresh)
+	expect.Equal(t, "the signal", d.model("m").Signal, fleet.SignalFresh)
 
 	d.set(fmt.Sprintf(settings, " --no-such-flag"))
-	contains(t, d.run("apply").stderr, "checking the flags", "no flag --no-such-flag")
-	equal(t, "the attempt", d.worker("m/0").Attempt, 1)
+	expect.Contains(t, d.run("apply").stderr, "checking the flags", "no flag --no-such-flag")
+	expect.Equal(t, "the attempt", d.worker("m/0").Attempt, 1)
 	d.set(fmt.Sprintf(settings, ""))
 	drainWaitsForAStranger(t, d)
 }
@@ -63,11 +64,11 @@ func drainWaitsForAStranger(t *testing.T, d deployment) {
 		"--json", `{"model":"m","prompt":"Once upon a time","max_tokens":1500,"ignore_eos":true,"stream":true}`)
 	curl := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 	out, err := curl.StdoutPipe()
-	must(t, err)
-	must(t, curl.Start())
+	expect.OK(t, err)
+	expect.OK(t, curl.Start())
 	events := bufio.NewReader(out)
 	_, err = events.ReadString('\n')
-	must(t, err)
+	expect.OK(t, err)
 
 	worker, restarted := d.worker("m/0"), d.inBackground("restart", "m/0")
 	d.awaitWorker("m/0", in(fleet.Draining))
@@ -77,11 +78,11 @@ func drainWaitsForAStranger(t *testing.T, d deployment) {
 	// By itself the worker would fail the stream 5 s after SIGTERM, and a shim would kill it after 10.
 	for began := time.Now(); time.Since(began) < 20*time.Second; {
 		event, err := events.ReadString('\n')
-		must(t, err)
-		lacks(t, event, `"error"`)
+		expect.OK(t, err)
+		expect.Lacks(t, event, `"error"`)
 	}
-	equal(t, "the worker's state", d.worker("m/0").State, fleet.Draining)
-	must(t, curl.Process.Kill())
+	expect.Equal(t, "the worker's state", d.worker("m/0").State, fleet.Draining)
+	expect.OK(t, curl.Process.Kill())
 	_, _ = io.Copy(io.Discard, out)
 	_ = curl.Wait() // it was killed
 	ended := time.Now()
@@ -89,8 +90,8 @@ func drainWaitsForAStranger(t *testing.T, d deployment) {
 	if t.Logf("the drain ended %s after its last request", time.Since(ended).Round(time.Second)); time.Since(ended) > 5*time.Minute {
 		t.Error("it has run to its deadline")
 	}
-	equal(t, "launcherctl's exit status", restarted().code, 0)
+	expect.Equal(t, "launcherctl's exit status", restarted().code, 0)
 	answered(t, <-waited, http.StatusOK)
-	equal(t, "crashes", len(d.events("crashed")), 0)
-	lacks(t, d.ctl("logs", "m/0"), "tower_http")
+	expect.Equal(t, "crashes", len(d.events("crashed")), 0)
+	expect.Lacks(t, d.ctl("logs", "m/0"), "tower_http")
 }

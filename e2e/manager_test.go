@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"launcherd/internal/expect"
 )
 
 // A manager stands in for systemd with the package's unit: Type=notify,
@@ -54,12 +56,12 @@ func (n *node) manage(watchdog time.Duration) *manager {
 	m := &manager{node: n, watchdog: watchdog, store: map[string]int{}}
 	var err error
 	m.socket, err = net.ListenUnixgram("unixgram", &net.UnixAddr{Name: fmt.Sprintf("@launcherd-e2e-%d-%d", os.Getpid(), nodes.Add(1))})
-	must(n.t, err)
+	expect.OK(n.t, err)
 	raw, err := m.socket.SyscallConn()
-	must(n.t, err)
-	must(n.t, raw.Control(func(fd uintptr) { must(n.t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PASSCRED, 1)) }))
+	expect.OK(n.t, err)
+	expect.OK(n.t, raw.Control(func(fd uintptr) { expect.OK(n.t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PASSCRED, 1)) }))
 	m.log, err = os.OpenFile(n.path("daemon.log"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644)
-	must(n.t, err)
+	expect.OK(n.t, err)
 	m.install("")
 	m.fed = time.AfterFunc(time.Hour, m.starve)
 	m.watching.Go(m.listen)
@@ -85,14 +87,14 @@ func (m *manager) install(script string) {
 	m.t.Helper()
 	next := m.path("launcherd.new")
 	if script == "" {
-		must(m.t, os.Symlink(program("launcherd"), next))
+		expect.OK(m.t, os.Symlink(program("launcherd"), next))
 	} else {
 		syscall.ForkLock.RLock() // another test's child would hold the file open for writing, and make it busy
 		err := os.WriteFile(next, []byte("#!/bin/sh\n"+script+"\n"), 0o755)
 		syscall.ForkLock.RUnlock()
-		must(m.t, err)
+		expect.OK(m.t, err)
 	}
-	must(m.t, os.Rename(next, m.path("launcherd")))
+	expect.OK(m.t, os.Rename(next, m.path("launcherd")))
 }
 
 func (m *manager) spawn() {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/monitor"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
@@ -34,20 +35,20 @@ func TestMetricsAndDiscoveryFollowTheNode(t *testing.T) {
 	t.Parallel()
 	const model = "[models.m]\nmodel = 'org/m'\n"
 	n := serveOn(t, nvmltest.Node{GPUs: 2, Cards: map[int]nvmltest.Card{1: {Celsius: 64}}}, model)
-	contains(t, n.awaitSeries(`launcherd_gpu_temperature_celsius{device="1",uuid="`+nvmltest.UUID(1)+`"} 64`), "\nlauncherd_config_rejected 0\n")
+	expect.Contains(t, n.awaitSeries(`launcherd_gpu_temperature_celsius{device="1",uuid="`+nvmltest.UUID(1)+`"} 64`), "\nlauncherd_config_rejected 0\n")
 
 	n.ctl("cordon", "0")
 	n.awaitSeries(`launcherd_worker_device_info{device="1",model="m",worker="m/0"} 1`)
-	equal(t, "the targets", n.discovered(), map[string]map[string]string{"m/0": {
+	expect.Equal(t, "the targets", n.discovered(), map[string]map[string]string{"m/0": {
 		"url": n.worker("m/0").MetricsURL, "instance": strings.TrimPrefix(n.endpoint(), "http://"),
 		"model": "m", "worker": "m/0", "devices": "1", "role": "", "pool": "",
 	}})
 
 	n.configure(model + "env.ENGINESIM_FAULTS = 'fail:tp-heads'")
-	equal(t, "apply's exit status", n.run("apply").code, 1)
+	expect.Equal(t, "apply's exit status", n.run("apply").code, 1)
 	n.awaitSeries("launcherd_config_rejected 1")
 
 	n.fakeGPUs(nvmltest.Node{InitCode: nvmltest.VersionMismatch})
 	n.ctl("uncordon", "0") // which has the GPUs read at once
-	lacks(t, n.awaitSeries("launcherd_inventory_stale 1"), "launcherd_gpu_temperature_celsius")
+	expect.Lacks(t, n.awaitSeries("launcherd_inventory_stale 1"), "launcherd_gpu_temperature_celsius")
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"testing"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
@@ -24,7 +25,7 @@ func slowModel(n int) string { return modelWith("m", seed(n), faulty("wait-for:$
 // whileLoading runs a command, and returns once that has led to one more engine, which stays loading.
 func (m *manager) whileLoading(command string) (finish func() outcome) {
 	m.t.Helper()
-	must(m.t, os.Remove(m.path("loaded")))
+	expect.OK(m.t, os.Remove(m.path("loaded")))
 	before, result := len(m.engines()), m.inBackground(command)
 	m.await("another engine loads", func() bool { return len(m.engines()) > before })
 	return func() outcome {
@@ -43,16 +44,16 @@ func TestAChangeGoesOnWhereItWasAfterAReloadOrACrash(t *testing.T) {
 	finish := m.whileLoading("apply")
 	m.ctl("reload")
 	o := finish()
-	equal(t, "the exit status of the apply", o.code, 0)
-	equal(t, "seeds", m.seeds("m"), []string{"2"})
-	equal(t, "engines started", len(m.engines()), 2)
+	expect.Equal(t, "the exit status of the apply", o.code, 0)
+	expect.Equal(t, "seeds", m.seeds("m"), []string{"2"})
+	expect.Equal(t, "engines started", len(m.engines()), 2)
 
 	m.configure(slowModel(3))
 	finish = m.whileLoading("apply")
 	m.crash()
 	finish()
-	equal(t, "seeds after the crash", m.seeds("m"), []string{"3"})
-	equal(t, "engines started after the crash", len(m.engines()), 3)
+	expect.Equal(t, "seeds after the crash", m.seeds("m"), []string{"3"})
+	expect.Equal(t, "engines started after the crash", len(m.engines()), 3)
 }
 
 func TestARollbackGoesOnAfterAReload(t *testing.T) {
@@ -62,9 +63,9 @@ func TestARollbackGoesOnAfterAReload(t *testing.T) {
 	finish := m.whileLoading("rollback")
 	m.ctl("reload")
 	finish()
-	equal(t, "seeds", m.seeds("m"), []string{"1"})
-	equal(t, "engines started", len(m.engines()), 3)
-	contains(t, m.ctl("status"), "rollback` has taken them back")
+	expect.Equal(t, "seeds", m.seeds("m"), []string{"1"})
+	expect.Equal(t, "engines started", len(m.engines()), 3)
+	expect.Contains(t, m.ctl("status"), "rollback` has taken them back")
 }
 
 func TestEditsThatAReloadTakesUpAreCheckedBeforeAnythingDrains(t *testing.T) {
@@ -74,7 +75,7 @@ func TestEditsThatAReloadTakesUpAreCheckedBeforeAnythingDrains(t *testing.T) {
 	m.configure(modelWith("m", "args = '--no-such-flag'"))
 	m.ctl("reload")
 	m.await("the edit has been rejected", func() bool { c := m.status().Configuration; return c.Notice != "" && !c.Changing })
-	contains(t, m.ctl("status"), "--no-such-flag")
-	equal(t, "workers", m.identities("m"), before)
+	expect.Contains(t, m.ctl("status"), "--no-such-flag")
+	expect.Equal(t, "workers", m.identities("m"), before)
 	answered(t, m.complete("m", "hello"), http.StatusOK)
 }

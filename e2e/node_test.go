@@ -18,6 +18,7 @@ import (
 
 	"launcherd/internal/api"
 	"launcherd/internal/events"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/nvmlprobe/nvmltest"
 	"launcherd/internal/sim/server"
@@ -70,8 +71,8 @@ func (n *node) path(name string) string { return filepath.Join(n.dir, name) }
 
 func (n *node) write(name, text string) {
 	n.t.Helper()
-	must(n.t, os.MkdirAll(filepath.Dir(n.path(name)), 0o755))
-	must(n.t, os.WriteFile(n.path(name), []byte(strings.ReplaceAll(text, "$DIR", n.dir)), 0o644))
+	expect.OK(n.t, os.MkdirAll(filepath.Dir(n.path(name)), 0o755))
+	expect.OK(n.t, os.WriteFile(n.path(name), []byte(strings.ReplaceAll(text, "$DIR", n.dir)), 0o644))
 }
 
 func (n *node) read(name string) string {
@@ -98,11 +99,11 @@ func (n *node) start(wrapper ...string) {
 	n.t.Helper()
 	argv := slices.Concat(wrapper, []string{program("launcherd"), "--config", n.path("launcherd.toml")})
 	log, err := os.OpenFile(n.path("daemon.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	must(n.t, err)
+	expect.OK(n.t, err)
 	defer log.Close()
 	daemon, exited := exec.Command(argv[0], argv[1:]...), make(chan error, 1)
 	daemon.Env, daemon.Stderr = n.env, log
-	must(n.t, daemon.Start())
+	expect.OK(n.t, daemon.Start())
 	n.daemon, n.exited = daemon, exited
 	go func() { exited <- daemon.Wait() }()
 	n.await("the daemon answers", func() bool {
@@ -117,7 +118,7 @@ func (n *node) start(wrapper ...string) {
 // signal sends the daemon a signal that ends it, and returns how it ended.
 func (n *node) signal(s syscall.Signal) error {
 	n.t.Helper()
-	must(n.t, n.daemon.Process.Signal(s))
+	expect.OK(n.t, n.daemon.Process.Signal(s))
 	n.daemon = nil
 	select {
 	case err := <-n.exited:
@@ -175,7 +176,7 @@ func (n *node) status() api.Status {
 	client := n.client()
 	defer client.Close()
 	status, err := client.Status(context.Background())
-	must(n.t, err)
+	expect.OK(n.t, err)
 	return status
 }
 
@@ -228,7 +229,7 @@ func saying(detail string) func(api.Worker) bool {
 func (n *node) events(kind string) []events.Entry {
 	n.t.Helper()
 	entries, err := n.client().Events(context.Background(), 0)
-	must(n.t, err)
+	expect.OK(n.t, err)
 	return slices.DeleteFunc(entries, func(e events.Entry) bool { return e.Kind != kind })
 }
 
@@ -239,7 +240,7 @@ func (n *node) engines() []server.Record {
 	records := make([]server.Record, len(files))
 	for i, file := range files {
 		text, err := os.ReadFile(file)
-		must(n.t, errors.Join(err, json.Unmarshal(text, &records[i])))
+		expect.OK(n.t, errors.Join(err, json.Unmarshal(text, &records[i])))
 	}
 	slices.SortFunc(records, func(a, b server.Record) int { return a.Started.Compare(b.Started) })
 	return records
@@ -265,7 +266,7 @@ func (n *node) received(pid int) []server.Request {
 	var requests []server.Request
 	for line := range strings.Lines(n.read(fmt.Sprintf("engines/%d.requests", pid))) {
 		var r server.Request
-		must(n.t, json.Unmarshal([]byte(line), &r))
+		expect.OK(n.t, json.Unmarshal([]byte(line), &r))
 		requests = append(requests, r)
 	}
 	return requests
@@ -273,6 +274,6 @@ func (n *node) received(pid int) []server.Request {
 
 func (n *node) restartDaemon() {
 	n.t.Helper()
-	must(n.t, n.signal(syscall.SIGTERM))
+	expect.OK(n.t, n.signal(syscall.SIGTERM))
 	n.start()
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"github.com/tidwall/gjson"
+
+	"launcherd/internal/expect"
 )
 
 // flood has clients send every row once, coming back after a 429 when they are
@@ -63,9 +65,9 @@ func TestTheCuratorOverloadRunCompletesWhole(t *testing.T) {
 			for _, r := range n.received(n.worker("m/0").PID) {
 				rows[r.Body]++
 			}
-			equal(t, "distinct rows", len(rows), 2048)
-			equal(t, "requests to the engine", n.receivedInAll(), 2048)
-			equal(t, "there were 429s", refusals > 0, queue == 0)
+			expect.Equal(t, "distinct rows", len(rows), 2048)
+			expect.Equal(t, "requests to the engine", n.receivedInAll(), 2048)
+			expect.Equal(t, "there were 429s", refusals > 0, queue == 0)
 			n.await("nothing is in flight", func() bool { return n.model("m").InFlight == 0 })
 			if m := n.model("m"); m.Window < 16 {
 				t.Errorf("the window ended at %d", m.Window)
@@ -81,9 +83,9 @@ func BenchmarkIdleDaemon(b *testing.B) {
 	n := serve(b, "[models.m]\nmodel = 'org/m'\nreplicas = 8")
 	stat := func(pid int) procfs.ProcStat {
 		p, err := procfs.NewProc(pid)
-		must(b, err)
+		expect.OK(b, err)
 		stat, err := p.Stat()
-		must(b, err)
+		expect.OK(b, err)
 		return stat
 	}
 	before := stat(n.daemon.Process.Pid)
@@ -95,9 +97,9 @@ func BenchmarkIdleDaemon(b *testing.B) {
 	b.ReportMetric(float64(after.ResidentMemory())/1e6, "MB")
 
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", parentOf(b, n.worker("m/0").PID)))
-	must(b, err)
+	expect.OK(b, err)
 	var size, resident, shared int
 	_, err = fmt.Sscan(string(status), &size, &resident, &shared)
-	must(b, err)
+	expect.OK(b, err)
 	b.ReportMetric(float64((resident-shared)*os.Getpagesize())/1e6, "MB/shim")
 }

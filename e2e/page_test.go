@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/trend"
 )
@@ -26,11 +27,11 @@ func TestThePageGivesReasonsAndTrendsButNoLogTextOrKeyName(t *testing.T) {
 	n.awaitWorker("m/0", in(fleet.Ready))
 	n.await("the engine's line is known", func() bool { return strings.Contains(n.worker("broken/0").ErrorLine, "HIDDEN") })
 	n.configure(settings + "keys.HIDDEN-c.file = 'absent'")
-	contains(t, n.run("apply").stderr, "HIDDEN-c")
+	expect.Contains(t, n.run("apply").stderr, "HIDDEN-c")
 
 	endpoint := n.endpoint()
 	data := func(key string) reply { return fetch(endpoint, "/status/data.json", "", "X-Api-Key", key) }
-	contains(t, n.ctl("status"), "status page is at "+endpoint+"/status/\n")
+	expect.Contains(t, n.ctl("status"), "status page is at "+endpoint+"/status/\n")
 	answered(t, data(""), http.StatusUnauthorized)
 
 	type view struct {
@@ -46,9 +47,9 @@ func TestThePageGivesReasonsAndTrendsButNoLogTextOrKeyName(t *testing.T) {
 	n.await("the crash is known", func() bool { return len(n.events("crashed")) > 0 })
 
 	shown := data(all).body
-	contains(t, shown, "broken/0 failed to start: vLLM exited with status 3", "m/0 crashed: vLLM was killed with SIGKILL", "is not applied")
-	lacks(t, shown, "HIDDEN")
+	expect.Contains(t, shown, "broken/0 failed to start: vLLM exited with status 3", "m/0 crashed: vLLM was killed with SIGKILL", "is not applied")
+	expect.Lacks(t, shown, "HIDDEN")
 	shown = data(limited).body
-	contains(t, shown, "m/0 crashed")
-	lacks(t, shown, "broken")
+	expect.Contains(t, shown, "m/0 crashed")
+	expect.Lacks(t, shown, "broken")
 }

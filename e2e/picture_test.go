@@ -14,6 +14,7 @@ import (
 
 	"github.com/chromedp/chromedp"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
@@ -67,7 +68,7 @@ func TestPicture(t *testing.T) {
 
 	after := func(d time.Duration) { <-time.After(time.Until(began.Add(d))) }
 	after(22 * time.Second)
-	must(t, syscall.Kill(n.worker("gemma/1").PID, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(n.worker("gemma/1").PID, syscall.SIGKILL))
 	n.awaitWorker("gemma/1", readyAt(2))
 	n.fakeGPUs(hardware(73_700)) // as vLLM would have taken
 	after(64 * time.Second)
@@ -75,5 +76,5 @@ func TestPicture(t *testing.T) {
 	b := n.browse(n.endpoint())
 	b.awaitText(".devices", "72 / 80 GiB")
 	b.do(chromedp.Click(chromedp.CSS(`[data-span="60000"]`)), chromedp.EmulateViewport(1360, 600, chromedp.EmulateScale(1.25)))
-	must(t, os.WriteFile(path, result(b, chromedp.FullScreenshot(100)), 0o644))
+	expect.OK(t, os.WriteFile(path, result(b, chromedp.FullScreenshot(100)), 0o644))
 }

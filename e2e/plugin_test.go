@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -21,7 +22,7 @@ import (
 func pluginPage(t *testing.T, language string) string {
 	t.Helper()
 	page, err := os.ReadFile("../docs/plugins.md")
-	must(t, err)
+	expect.OK(t, err)
 	_, rest, found := strings.Cut(string(page), "```"+language+"\n")
 	if !found {
 		t.Fatalf("the page has no %s block", language)
@@ -35,8 +36,8 @@ func buildThePagesPlugin(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
 	clone, err := filepath.Abs("..")
-	must(t, err)
-	must(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(pluginPage(t, "go")), 0o644))
+	expect.OK(t, err)
+	expect.OK(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(pluginPage(t, "go")), 0o644))
 	cmd := exec.Command("sh", "-ec", pluginPage(t, "sh"))
 	// The checksum database is a server. All else is in a module cache that `go mod download` has filled.
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LAUNCHERD="+clone, "GOSUMDB=off", "GOWORK=off")
@@ -73,8 +74,8 @@ func TestAPluginBuiltByFollowingThePage(t *testing.T) {
 
 	t.Run("explains itself when run by hand", func(t *testing.T) {
 		o := execute(t, exec.Command(triage))
-		equal(t, "exit status", o.code, 2)
-		contains(t, o.stderr, "[plugins.triage]", fmt.Sprintf("command = [%q]", triage), `policy = "triage"`)
+		expect.Equal(t, "exit status", o.code, 2)
+		expect.Contains(t, o.stderr, "[plugins.triage]", fmt.Sprintf("command = [%q]", triage), `policy = "triage"`)
 	})
 
 	t.Run("picks, defers and refuses", func(t *testing.T) {
@@ -86,21 +87,21 @@ func TestAPluginBuiltByFollowingThePage(t *testing.T) {
 		for i := range 9 {
 			answered(t, fetch(n.endpoint(), "/v1/completions", completion("smol", fmt.Sprint(i)), "X-Batch", "yes"), http.StatusOK)
 		}
-		equal(t, "requests at each worker", received(), []int{0, 10})
+		expect.Equal(t, "requests at each worker", received(), []int{0, 10})
 		answered(t, n.complete("smol", "unmarked"), http.StatusOK)
 		answered(t, release(), http.StatusOK)
 
 		refused := n.complete("smol", long)
 		answered(t, refused, http.StatusRequestEntityTooLarge)
-		contains(t, refused.body, "prompts here are limited to 1,000 tokens", "plugin_refused")
-		equal(t, "requests at each worker", received(), []int{1, 10})
+		expect.Contains(t, refused.body, "prompts here are limited to 1,000 tokens", "plugin_refused")
+		expect.Equal(t, "requests at each worker", received(), []int{1, 10})
 		n.await("its output is in the log", func() bool { return strings.Contains(n.read("daemon.log"), "refusing") })
-		contains(t, fetch(n.endpoint(), "/metrics", "").body,
+		expect.Contains(t, fetch(n.endpoint(), "/metrics", "").body,
 			`launcherd_plugin_calls_total{plugin="triage"} 12`, `launcherd_plugin_fallbacks_total{plugin="triage"} 0`)
 
 		pid := n.plugin().PID
-		must(t, n.signal(syscall.SIGTERM))
-		equal(t, "the plugin outlives the daemon", alive(pid), false)
+		expect.OK(t, n.signal(syscall.SIGTERM))
+		expect.Equal(t, "the plugin outlives the daemon", alive(pid), false)
 	})
 
 	for reason, signal := range map[string]syscall.Signal{"signal: killed": syscall.SIGKILL, "has been killed": syscall.SIGSTOP} {
@@ -110,16 +111,16 @@ func TestAPluginBuiltByFollowingThePage(t *testing.T) {
 			defer stop()
 			n.await("the plugin is under load", func() bool { return n.plugin().Calls > 20 })
 			old := n.plugin()
-			must(t, syscall.Kill(old.PID, signal))
+			expect.OK(t, syscall.Kill(old.PID, signal))
 			fresh := n.awaitPlugin(old.Restarts + 1)
 			n.await("it refuses again", func() bool { return n.complete("smol", long).status == http.StatusRequestEntityTooLarge })
-			equal(t, "requests lost", stop(), 0)
+			expect.Equal(t, "requests lost", stop(), 0)
 
-			equal(t, "the old process lives", alive(old.PID), false)
-			equal(t, "requests fell back", fresh.Fallbacks > old.Fallbacks, true)
-			contains(t, fresh.Error, reason)
-			contains(t, n.ctl("status"), "PLUGIN", "plugin triage: ")
-			contains(t, n.ctl("events"), `plugin "triage"`, reason)
+			expect.Equal(t, "the old process lives", alive(old.PID), false)
+			expect.Equal(t, "requests fell back", fresh.Fallbacks > old.Fallbacks, true)
+			expect.Contains(t, fresh.Error, reason)
+			expect.Contains(t, n.ctl("status"), "PLUGIN", "plugin triage: ")
+			expect.Contains(t, n.ctl("events"), `plugin "triage"`, reason)
 		})
 	}
 
@@ -131,14 +132,14 @@ func TestAPluginBuiltByFollowingThePage(t *testing.T) {
 		n.awaitReady()
 		old := n.awaitPlugin(0)
 		n.ctl("apply")
-		equal(t, "the plugin after an apply that changes nothing", n.plugin(), old)
+		expect.Equal(t, "the plugin after an apply that changes nothing", n.plugin(), old)
 
 		n.write("triage.sh", "echo the second build; exec "+triage)
 		n.ctl("apply")
 		n.awaitPlugin(1)
-		contains(t, n.read("daemon.log"), "the second build")
+		expect.Contains(t, n.read("daemon.log"), "the second build")
 		answered(t, n.complete("smol", long), http.StatusRequestEntityTooLarge)
-		equal(t, "its failures", len(n.events("plugin-failed")), 0)
+		expect.Equal(t, "its failures", len(n.events("plugin-failed")), 0)
 	})
 
 	t.Run("dies with a daemon that is killed", func(t *testing.T) {

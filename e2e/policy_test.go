@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"launcherd/internal/events"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/tune/policy"
 	"launcherd/internal/tune/served"
@@ -17,7 +18,7 @@ func TestTrafficServedFeedsTheWizardAndShowsDrift(t *testing.T) {
 	t.Parallel()
 	n := serve(t, modelWith("m"))
 	early := n.run("tune", "wizard", "m")
-	contains(t, early.stderr, "too little traffic", "0 requests")
+	expect.Contains(t, early.stderr, "too little traffic", "0 requests")
 	for range served.MinRequests {
 		answered(t, n.complete("m", strings.Repeat("word", 100)), http.StatusOK)
 	}
@@ -30,15 +31,15 @@ func TestTrafficServedFeedsTheWizardAndShowsDrift(t *testing.T) {
 		got = decode[answer](t, n.run("tune", "wizard", "m", "--json").stdout)
 		return got.MemoryLimit > 0
 	})
-	equal(t, "lengths", []served.Spread{got.Served.Prompt, got.Served.Reply}, []served.Spread{{Mean: 100}, {Mean: 4}})
-	contains(t, n.run("tune", "wizard", "m", "--throughput", "10", "--latency-sec", "4").all(),
+	expect.Equal(t, "lengths", []served.Spread{got.Served.Prompt, got.Served.Reply}, []served.Spread{{Mean: 100}, {Mean: 4}})
+	expect.Contains(t, n.run("tune", "wizard", "m", "--throughput", "10", "--latency-sec", "4").all(),
 		"--gpu-blocks 153520 --block-size 16 --isl-mean 100", "never full", "[models.m.admission]", "concurrency = 46")
-	contains(t, n.ctl("tune", "advise"), "m has no policy", "batch_cap")
+	expect.Contains(t, n.ctl("tune", "advise"), "m has no policy", "batch_cap")
 
 	for tokens, drifted := range map[float64]bool{110: false, 2000: true} {
 		tuned := fleet.Tuned{Flags: []string{"--seed", "1"}, Workload: fleet.TunedFor{InputTokens: tokens, OutputTokens: 4}}
-		must(t, n.client().Tune(t.Context(), "m", &tuned))
-		equal(t, "drift", strings.Contains(n.ctl("status"), "drifted"), drifted)
+		expect.OK(t, n.client().Tune(t.Context(), "m", &tuned))
+		expect.Equal(t, "drift", strings.Contains(n.ctl("status"), "drifted"), drifted)
 	}
 }
 
@@ -56,7 +57,7 @@ func TestPolicyTellsOfItsDecisionsAndRollsTheWorkersOver(t *testing.T) {
 		}
 	}
 	n.await("both workers have been replaced", reached(2))
-	contains(t, flagValue(n.engine("m/1").Args, "--speculative-config"), `"num_speculative_tokens":4`)
+	expect.Contains(t, flagValue(n.engine("m/1").Args, "--speculative-config"), `"num_speculative_tokens":4`)
 
 	told := n.events("policy")
 	i := slices.IndexFunc(told, func(e events.Entry) bool {
@@ -65,20 +66,20 @@ func TestPolicyTellsOfItsDecisionsAndRollsTheWorkersOver(t *testing.T) {
 	if i < 0 || decode[policy.Observation](t, string(told[i].Observation)).Workers == 0 {
 		t.Errorf("no decision with its observation in %+v", told)
 	}
-	contains(t, n.ctl("tune", "advise", "m"), "m has the literal policy", "the mean prompt is below 200 tokens")
+	expect.Contains(t, n.ctl("tune", "advise", "m"), "m has the literal policy", "the mean prompt is below 200 tokens")
 
 	n.await("the settings are stored", func() bool { return present(n.path("state/overlays.json")) })
 	_ = n.signal(syscall.SIGKILL)
 	n.start()
 	n.await("the next daemon's policy has taken them up", func() bool { return strings.Contains(n.ctl("events"), "from the engine settings that it had") })
 	n.slots()
-	equal(t, "the attempts", []int{n.worker("m/0").Attempt, n.worker("m/1").Attempt}, []int{2, 2})
-	lacks(t, n.ctl("events"), "with their own settings")
+	expect.Equal(t, "the attempts", []int{n.worker("m/0").Attempt, n.worker("m/1").Attempt}, []int{2, 2})
+	expect.Lacks(t, n.ctl("events"), "with their own settings")
 
 	n.apply(modelWith("m", "replicas = 2", "speculative = { method = 'ngram', num_speculative_tokens = 2 }"))
 	n.await("both have their own settings again", reached(3))
-	contains(t, flagValue(n.engine("m/1").Args, "--speculative-config"), `"num_speculative_tokens":2`)
-	lacks(t, n.read("state/overlays.json"), "speculative")
+	expect.Contains(t, flagValue(n.engine("m/1").Args, "--speculative-config"), `"num_speculative_tokens":2`)
+	expect.Lacks(t, n.read("state/overlays.json"), "speculative")
 }
 
 func TestSettingsOfThePolicyThatCannotStartAreTakenBack(t *testing.T) {
@@ -92,8 +93,8 @@ func TestSettingsOfThePolicyThatCannotStartAreTakenBack(t *testing.T) {
 	})
 	n.slots()
 	for _, id := range []string{"m/0", "m/1"} {
-		contains(t, flagValue(n.engine(id).Args, "--speculative-config"), `"num_speculative_tokens":2`)
+		expect.Contains(t, flagValue(n.engine(id).Args, "--speculative-config"), `"num_speculative_tokens":2`)
 	}
-	equal(t, "the other worker's attempt", n.worker("m/1").Attempt, 1)
-	contains(t, n.ctl("tune", "advise", "m"), "these settings have failed")
+	expect.Equal(t, "the other worker's attempt", n.worker("m/1").Attempt, 1)
+	expect.Contains(t, n.ctl("tune", "advise", "m"), "these settings have failed")
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/tputest"
 )
@@ -56,13 +57,13 @@ func TestEachReleaseGetsMostModelLenOnlyIfItReadsIt(t *testing.T) {
 		if warning == hazard {
 			variable, lead = "2048", "gets VLLM_TPU_MOST_MODEL_LEN"
 		}
-		equal(t, packages, got, []string{
+		expect.Equal(t, packages, got, []string{
 			"lone/0 pool= context=32768 variable=" + variable,
 			"pair/0 pool=long context=32768 variable=",
 			"pair/1 pool=short context=2048 variable=",
 		})
-		contains(t, plan.Get(`warnings.#(model=="lone")#.message`).Raw, lead, warning)
-		lacks(t, plan.Get(`warnings.#(model=="pair")#.message`).Raw, "most_model_len")
+		expect.Contains(t, plan.Get(`warnings.#(model=="lone")#.message`).Raw, lead, warning)
+		expect.Lacks(t, plan.Get(`warnings.#(model=="pair")#.message`).Raw, "most_model_len")
 	}
 }
 
@@ -91,22 +92,22 @@ func mixIsServedWhole(t *testing.T, n *node, dense string) (unlimited reply) {
 		}
 		clients.Go(func() error { replies[i] = fetch(endpoint, requests[i].path, requests[i].body); return replies[i].err })
 	}
-	must(t, clients.Wait())
+	expect.OK(t, clients.Wait())
 
 	byWorker := map[string]int{}
 	for i, r := range replies {
 		answered(t, r, http.StatusOK)
 		worker := r.header.Get("X-Launcherd-Worker")
 		if byWorker[worker]++; i%100 == 50 {
-			equal(t, "a long request's worker", worker, "m/0")
+			expect.Equal(t, "a long request's worker", worker, "m/0")
 		}
 		if want := requests[i].tokens; want > 0 {
-			equal(t, "the tokens in reply to "+requests[i].body, gjson.Get(r.body, "usage.completion_tokens").Int(), want)
+			expect.Equal(t, "the tokens in reply to "+requests[i].body, gjson.Get(r.body, "usage.completion_tokens").Int(), want)
 		}
 	}
-	equal(t, "requests by worker", byWorker, map[string]int{"m/0": 4, "m/1": 396})
-	contains(t, fetch(endpoint, "/metrics", "").body, `launcherd_pool_moves_total{model="m"} 1`+"\n")
-	equal(t, "the context that clients are told", gjson.Get(fetch(endpoint, "/v1/models/m", "").body, "max_model_len").Int(), 256)
+	expect.Equal(t, "requests by worker", byWorker, map[string]int{"m/0": 4, "m/1": 396})
+	expect.Contains(t, fetch(endpoint, "/metrics", "").body, `launcherd_pool_moves_total{model="m"} 1`+"\n")
+	expect.Equal(t, "the context that clients are told", gjson.Get(fetch(endpoint, "/v1/models/m", "").body, "max_model_len").Int(), 256)
 	return replies[350]
 }
 
@@ -121,7 +122,7 @@ func TestAMixOfShortAndLongRequestsIsServedWhole(t *testing.T) {
 	t.Parallel()
 	n := serve(t, pools)
 	mixIsServedWhole(t, n, `["`+strings.Repeat("the ", 150)+`","a","b"]`)
-	contains(t, n.ctl("status"), "m/0 (long)", "m/1 (short)")
+	expect.Contains(t, n.ctl("status"), "m/0 (long)", "m/1 (short)")
 }
 
 func TestPoolsOutliveTheDaemonAShortWorkerAndTheirSetting(t *testing.T) {
@@ -135,15 +136,15 @@ func TestPoolsOutliveTheDaemonAShortWorkerAndTheirSetting(t *testing.T) {
 	_ = n.signal(syscall.SIGKILL)
 	n.start()
 	n.awaitReady()
-	equal(t, "the workers after adoption", []string{workerFor(4), workerFor(130), workerFor(130)}, []string{"m/1", "m/0", "m/0"})
+	expect.Equal(t, "the workers after adoption", []string{workerFor(4), workerFor(130), workerFor(130)}, []string{"m/1", "m/0", "m/0"})
 
 	release := n.hold("m")
-	must(t, syscall.Kill(n.worker("m/1").PID, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(n.worker("m/1").PID, syscall.SIGKILL))
 	answered(t, release(), http.StatusOK)
-	equal(t, "the restarted worker's pool", n.awaitWorker("m/1", readyAt(2)).Pool, fleet.Short)
+	expect.Equal(t, "the restarted worker's pool", n.awaitWorker("m/1", readyAt(2)).Pool, fleet.Short)
 
 	n.configure(strings.Replace(pools, "most_model_len = 128", "routing.policy = 'round-robin'", 1))
 	n.ctl("apply")
 	first, second := workerFor(130), workerFor(130)
-	equal(t, "both take long requests", first != second, true)
+	expect.Equal(t, "both take long requests", first != second, true)
 }

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/modelinfo/cachetest"
 )
 
@@ -21,17 +22,17 @@ func TestAModelKeepsItsWeightsWhenTheHubMovesOrIsDown(t *testing.T) {
 	cachetest.Add(t, n.path("hub"), "org/m", old)
 	n.start()
 	first := n.awaitWorker("m/0", readyAt(1))
-	contains(t, n.ctl("status"), "m: the weights are at revision "+old)
+	expect.Contains(t, n.ctl("status"), "m: the weights are at revision "+old)
 
 	started := func(id, revision, offline string) {
 		t.Helper()
 		engine := n.engine(id)
-		contains(t, strings.Join(engine.Args, " "), "--revision "+revision)
-		equal(t, id+"'s HF_HUB_OFFLINE", engine.Env["HF_HUB_OFFLINE"], offline)
-		equal(t, id+"'s revision", n.worker(id).Revision, revision)
+		expect.Contains(t, strings.Join(engine.Args, " "), "--revision "+revision)
+		expect.Equal(t, id+"'s HF_HUB_OFFLINE", engine.Env["HF_HUB_OFFLINE"], offline)
+		expect.Equal(t, id+"'s revision", n.worker(id).Revision, revision)
 	}
 	cachetest.Add(t, n.path("hub"), "org/m", newer)
-	must(t, syscall.Kill(first.PID, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(first.PID, syscall.SIGKILL))
 	n.awaitWorker("m/0", readyAt(2))
 	started("m/0", old, "0")
 
@@ -40,6 +41,6 @@ func TestAModelKeepsItsWeightsWhenTheHubMovesOrIsDown(t *testing.T) {
 	n.restartDaemon()
 	n.awaitWorker("m/1", readyAt(1))
 	started("m/1", old, "1")
-	contains(t, n.ctl("plan"), "--revision "+old)
-	contains(t, n.ctl("events"), "starts from the cache alone")
+	expect.Contains(t, n.ctl("plan"), "--revision "+old)
+	expect.Contains(t, n.ctl("events"), "starts from the cache alone")
 }

@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/tidwall/gjson"
+
+	"launcherd/internal/expect"
 )
 
 const shippedMonitoring = "../packaging/monitoring/"
@@ -20,7 +22,7 @@ const shippedMonitoring = "../packaging/monitoring/"
 func shipped(t *testing.T, name string) string {
 	t.Helper()
 	text, err := os.ReadFile(shippedMonitoring + name)
-	must(t, err)
+	expect.OK(t, err)
 	return string(text)
 }
 
@@ -54,12 +56,12 @@ func startPrometheus(t *testing.T, n *node, key string) scraper {
 	promtool(t, "", "check", "config", n.path("prometheus/prometheus.yml"))
 
 	log, err := os.Create(n.path("prometheus/log"))
-	must(t, err)
+	expect.OK(t, err)
 	defer log.Close()
 	cmd := exec.CommandContext(t.Context(), prometheusProgram(t, "prometheus"), "--web.listen-address=127.0.0.1:0",
 		"--config.file="+n.path("prometheus/prometheus.yml"), "--storage.tsdb.path="+n.path("prometheus/data"))
 	cmd.Stderr = log
-	must(t, cmd.Start())
+	expect.OK(t, cmd.Start())
 	t.Cleanup(func() {
 		if _ = cmd.Wait(); t.Failed() {
 			t.Logf("Prometheus's log:\n%s", n.read("prometheus/log"))
@@ -109,6 +111,6 @@ func (s scraper) dashboardQueries(t *testing.T) (queries []string) {
 	for _, expr := range gjson.Get(dashboard, "panels.#.targets.#.expr|@flatten").Array() {
 		queries = append(queries, strings.NewReplacer(variables...).Replace(expr.Str))
 	}
-	equal(t, "the dashboard's queries", len(queries), strings.Count(dashboard, `"expr"`))
+	expect.Equal(t, "the dashboard's queries", len(queries), strings.Count(dashboard, `"expr"`))
 	return queries
 }

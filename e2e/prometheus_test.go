@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
@@ -52,7 +53,7 @@ func TestPrometheusFindsEveryWorkerAndFillsTheDashboard(t *testing.T) {
 
 	empty := p.dashboardQueries(t)
 	t.Logf("the dashboard has %d queries", len(empty))
-	t.Cleanup(func() { equal(t, "the queries that return nothing", empty, []string{}) })
+	t.Cleanup(func() { expect.Equal(t, "the queries that return nothing", empty, []string{}) })
 	n.await("every query returns data", func() bool {
 		answered(t, fetch(n.endpoint(), "/v1/completions", `{"model":"chat","prompt":"hello","max_tokens":20,"stream":true}`, bearer...), http.StatusOK)
 		answered(t, fetch(n.endpoint(), "/v1/completions", completion("small", "hello"), append(bearer, "X-Launcherd-Worker", "small/0")...), http.StatusForbidden)
@@ -69,7 +70,7 @@ func TestPrometheusFindsEveryWorkerAndFillsTheDashboard(t *testing.T) {
 	})
 
 	const firing = `ALERTS{alertstate="firing"}`
-	equal(t, "the alerts of a sound node", p.values(firing, "alertname"), nil)
+	expect.Equal(t, "the alerts of a sound node", p.values(firing, "alertname"), nil)
 	n.raiseXid(5, 79)
 	p.awaitValues(firing, "alertname", "LauncherdGPUQuarantined")
 
@@ -82,7 +83,7 @@ func partsAreDiscovered(t *testing.T, d deployment, _ string) {
 	roles, series := map[string]string{}, map[string]string{"aggregated": "vllm:num_requests_running{", "frontend": "dynamo_frontend_"}
 	for worker, labels := range d.discovered() {
 		roles[worker] = labels["role"]
-		contains(t, d.net.run(d.net.enter("curl", "-sS", "--noproxy", "*", labels["url"])...), series[labels["role"]])
+		expect.Contains(t, d.net.run(d.net.enter("curl", "-sS", "--noproxy", "*", labels["url"])...), series[labels["role"]])
 	}
-	equal(t, "the roles", roles, map[string]string{"m/0": "aggregated", "m/1": "aggregated", "m:frontend/0": "frontend"})
+	expect.Equal(t, "the roles", roles, map[string]string{"m/0": "aggregated", "m/1": "aggregated", "m:frontend/0": "frontend"})
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/sim/server"
 )
 
@@ -43,8 +44,8 @@ func TestEveryWorkerProvesItselfOnceInItsOwnKind(t *testing.T) {
 	n.start()
 	n.awaitReady()
 	for name, kind := range kinds {
-		equal(t, "attempt of "+name, n.worker(name+"/0").Attempt, 1)
-		equal(t, "requests to "+name, n.proofs(name+"/0"), kind.asked)
+		expect.Equal(t, "attempt of "+name, n.worker(name+"/0").Attempt, 1)
+		expect.Equal(t, "requests to "+name, n.proofs(name+"/0"), kind.asked)
 	}
 }
 
@@ -59,9 +60,9 @@ func TestAHealthyEngineThatCannotInferGetsNoClient(t *testing.T) {
 			n := newNode(t, "[models.m]\nmodel = 'org/m'\nstall_timeout = '3s'\nenv.ENGINESIM_FAULTS = '"+fault+"'")
 			n.start()
 			w := n.awaitWorker("m/0", func(w api.Worker) bool { return strings.Contains(w.Error, "first request") })
-			contains(t, w.Error+w.ErrorLine, words...)
+			expect.Contains(t, w.Error+w.ErrorLine, words...)
 			answered(t, n.complete("m", "hello"), http.StatusServiceUnavailable)
-			equal(t, "times that it was ready", len(n.events("ready")), 0)
+			expect.Equal(t, "times that it was ready", len(n.events("ready")), 0)
 		})
 	}
 }

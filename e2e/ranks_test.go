@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
@@ -23,12 +24,12 @@ type pair struct {
 // to nobody who asks for any free one, since it still has a connection.
 func reservePort(t *testing.T) int {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.OK(t, err)
 	defer l.Close()
 	client, err := net.Dial("tcp", l.Addr().String())
-	must(t, err)
+	expect.OK(t, err)
 	server, err := l.Accept()
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { client.Close(); server.Close() })
 	return l.Addr().(*net.TCPAddr).Port
 }
@@ -42,7 +43,7 @@ func newPair(t *testing.T, secondsFaults string) pair {
 	p.second.setenv("CUDA_VISIBLE_DEVICES=4,5,6,7", "ENGINESIM_FAULTS="+secondsFaults)
 	p.follower = &runningJob{Cmd: p.second.command(slices.Concat([]string{"run"}, flags, []string{"1", "--", "false"})...)}
 	p.follower.Stderr = &p.follower.stderr
-	must(t, p.follower.Start())
+	expect.OK(t, p.follower.Start())
 	t.Cleanup(func() { _ = p.follower.Process.Kill() })
 	return p
 }
@@ -64,12 +65,12 @@ func TestAModelSpansTwoNodesForAsLongAsItsCommandRuns(t *testing.T) {
 	answered(t, leader.env.ask(leader.env["OPENAI_API_KEY"]), http.StatusOK)
 	for rank, n := range []*node{p.first, p.second} {
 		engine := n.engines()[0]
-		contains(t, strings.Join(engine.Args, " "), "--tensor-parallel-size 4", "--pipeline-parallel-size 2", "--nnodes 2 --node-rank "+strconv.Itoa(rank)+" --master-addr 127.0.0.1")
-		equal(t, "it is headless", slices.Contains(engine.Args, "--headless"), rank > 0)
-		equal(t, "its GPUs", strings.Count(engine.Env["CUDA_VISIBLE_DEVICES"], ","), 3)
+		expect.Contains(t, strings.Join(engine.Args, " "), "--tensor-parallel-size 4", "--pipeline-parallel-size 2", "--nnodes 2 --node-rank "+strconv.Itoa(rank)+" --master-addr 127.0.0.1")
+		expect.Equal(t, "it is headless", slices.Contains(engine.Args, "--headless"), rank > 0)
+		expect.Equal(t, "its GPUs", strings.Count(engine.Env["CUDA_VISIBLE_DEVICES"], ","), 3)
 	}
-	equal(t, "the first node's status", leader.exit(7), 7)
-	equal(t, "the second node's status", p.follower.status(), 0)
+	expect.Equal(t, "the first node's status", leader.exit(7), 7)
+	expect.Equal(t, "the second node's status", p.follower.status(), 0)
 	p.awaitNothingLeft()
 }
 
@@ -84,10 +85,10 @@ func TestAnyRanksEndEndsThemAll(t *testing.T) {
 			t.Parallel()
 			p := newPair(t, "")
 			leader := p.start()
-			must(t, syscall.Kill(victim(p), syscall.SIGKILL))
-			equal(t, "the first node's status", leader.status(), 1)
-			equal(t, "the second node succeeds", p.follower.status() == 0, false)
-			contains(t, leader.stderr.String(), strings.TrimSuffix(reason, " crashed")) // the second may have died before it was seen to start
+			expect.OK(t, syscall.Kill(victim(p), syscall.SIGKILL))
+			expect.Equal(t, "the first node's status", leader.status(), 1)
+			expect.Equal(t, "the second node succeeds", p.follower.status() == 0, false)
+			expect.Contains(t, leader.stderr.String(), strings.TrimSuffix(reason, " crashed")) // the second may have died before it was seen to start
 			p.awaitNothingLeft()
 		})
 	}
@@ -98,9 +99,9 @@ func TestARankThatCannotStartIsExplainedOnTheFirstNode(t *testing.T) {
 	p := newPair(t, "fail:cuda-oom")
 	p.first.setenv("ENGINESIM_FAULTS=hang") // as vLLM waits for its ranks
 	o := p.first.run(slices.Concat([]string{"run"}, p.flags, []string{"--", "true"})...)
-	equal(t, "the first node's status", o.code, 1)
-	contains(t, o.stderr, "rank 1: ", "out of memory")
-	equal(t, "the second node's status", p.follower.status(), 1)
-	contains(t, p.follower.stderr.String(), "log is in "+p.second.dir)
+	expect.Equal(t, "the first node's status", o.code, 1)
+	expect.Contains(t, o.stderr, "rank 1: ", "out of memory")
+	expect.Equal(t, "the second node's status", p.follower.status(), 1)
+	expect.Contains(t, p.follower.stderr.String(), "log is in "+p.second.dir)
 	p.awaitNothingLeft()
 }

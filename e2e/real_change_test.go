@@ -14,6 +14,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -21,7 +22,7 @@ import (
 func (n *node) edit(old, replacement string) {
 	n.t.Helper()
 	text := n.read("conf.d/test.toml")
-	contains(n.t, text, old)
+	expect.Contains(n.t, text, old)
 	n.configure(strings.Replace(text, old, replacement, 1))
 }
 
@@ -36,31 +37,31 @@ func rollingChangeLosesNothing(t *testing.T, n *node) {
 	defer stop()
 	more()
 	n.edit("--max-model-len 2048", "--max-model-len 1024")
-	lacks(t, n.ctl("plan"), "Outage")
+	expect.Lacks(t, n.ctl("plan"), "Outage")
 	n.ctl("apply")
 	more()
 	for _, w := range n.model("smol").Workers {
-		contains(t, commandLine(w.PID), "--max-model-len 1024")
+		expect.Contains(t, commandLine(w.PID), "--max-model-len 1024")
 	}
-	equal(t, "the other model's workers", n.identities("embed"), embedder)
+	expect.Equal(t, "the other model's workers", n.identities("embed"), embedder)
 }
 
 func brokenFlagIsUndone(t *testing.T, n *node) {
 	before := n.identities("smol")
 	n.edit("--max-model-len 1024", "--max-model-length 1024")
-	contains(t, n.run("apply").stderr, "--max-model-length", "Nothing has been changed")
-	equal(t, "the workers, after a flag that does not parse", n.identities("smol"), before)
+	expect.Contains(t, n.run("apply").stderr, "--max-model-length", "Nothing has been changed")
+	expect.Equal(t, "the workers, after a flag that does not parse", n.identities("smol"), before)
 
 	more, stop := n.streamThroughout("smol")
 	defer stop()
 	n.edit("--max-model-length 1024", "--max-model-len 100000")
 	o := n.run("apply")
-	equal(t, "exit status", o.code, 1)
-	contains(t, o.stderr, "is greater than the derived max_model_len", "has been undone, and the last good configuration serves")
+	expect.Equal(t, "exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "is greater than the derived max_model_len", "has been undone, and the last good configuration serves")
 	more()
-	equal(t, "the model's state", n.model("smol").State, "ready")
+	expect.Equal(t, "the model's state", n.model("smol").State, "ready")
 	for _, w := range n.model("smol").Workers {
-		contains(t, commandLine(w.PID), "--max-model-len 1024")
+		expect.Contains(t, commandLine(w.PID), "--max-model-len 1024")
 	}
 	n.edit("--max-model-len 100000", "--max-model-len 1024")
 }
@@ -75,17 +76,17 @@ func stoppedCoreIsReplaced(t *testing.T, n *node) {
 	if core < 0 {
 		t.Fatalf("none of %v is an engine core", children)
 	}
-	must(t, syscall.Kill(children[core], syscall.SIGSTOP))
+	expect.OK(t, syscall.Kill(children[core], syscall.SIGSTOP))
 	answered(t, fetch("unix:"+flagValue(strings.Fields(commandLine(victim.PID)), "--uds"), "/health", ""), http.StatusOK)
 
 	for range 2 { // in turn, so one of these goes to the stopped core
 		r := n.complete("smol", "The capital of France is")
 		answered(t, r, http.StatusOK)
-		equal(t, "it has said something", gjson.Get(r.body, "choices.0.text").Str != "", true)
+		expect.Equal(t, "it has said something", gjson.Get(r.body, "choices.0.text").Str != "", true)
 	}
-	equal(t, "hangs", len(n.events("hung")), 1)
+	expect.Equal(t, "hangs", len(n.events("hung")), 1)
 	n.edit("stall_timeout = '10s'", "") // which is too short for a start on a busy machine
 	n.ctl("apply")
 	n.awaitWorker(victim.ID, func(w api.Worker) bool { return w.State == fleet.Ready && w.Attempt > victim.Attempt })
-	equal(t, "the stopped core is alive", alive(children[core]), false)
+	expect.Equal(t, "the stopped core is alive", alive(children[core]), false)
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/tidwall/gjson"
+
+	"launcherd/internal/expect"
 )
 
 func TestLongPoolsServeAMixWholeOnRealVLLM(t *testing.T) {
@@ -21,5 +23,5 @@ func TestLongPoolsServeAMixWholeOnRealVLLM(t *testing.T) {
 	n.start()
 	n.ctl("start", "m")
 	unlimited := mixIsServedWhole(t, n, `"`+strings.Repeat("7", 150)+`"`) // a token for each digit
-	equal(t, "where the reply with no limit ends", gjson.Get(unlimited.body, "usage.total_tokens").Int(), 256)
+	expect.Equal(t, "where the reply with no limit ends", gjson.Get(unlimited.body, "usage.total_tokens").Int(), 256)
 }

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/tidwall/gjson"
+
+	"launcherd/internal/expect"
 )
 
 func TestLongAModelSpansTwoNodesOnRealVLLM(t *testing.T) {
@@ -21,7 +23,7 @@ func TestLongAModelSpansTwoNodesOnRealVLLM(t *testing.T) {
 	hf := filepath.Join(filepath.Dir(required(t, "LAUNCHERD_TEST_VLLM")), "hf")
 	fetched := execute(t, exec.Command(hf, "download", "distilbert/distilgpt2", "--local-dir", model,
 		"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"))
-	equal(t, "the status of the download, which said "+fetched.all(), fetched.code, 0)
+	expect.Equal(t, "the status of the download, which said "+fetched.all(), fetched.code, 0)
 
 	hosts := []string{fmt.Sprint("rank0-", os.Getpid()), fmt.Sprint("rank1-", os.Getpid())}
 	ip := func(format string, args ...any) {
@@ -49,7 +51,7 @@ func TestLongAModelSpansTwoNodesOnRealVLLM(t *testing.T) {
 		if j.Env, j.Stderr = run.Env, &j.stderr; rank == 0 {
 			j.Stdout = &answer
 		}
-		must(t, j.Start())
+		expect.OK(t, j.Start())
 		jobs = append(jobs, j)
 	}
 	for rank, j := range jobs {
@@ -57,5 +59,5 @@ func TestLongAModelSpansTwoNodesOnRealVLLM(t *testing.T) {
 			t.Errorf("rank %d failed:\n%s", rank, &j.stderr)
 		}
 	}
-	contains(t, gjson.Get(answer.String(), "choices.0.text").Str, "five")
+	expect.Contains(t, gjson.Get(answer.String(), "choices.0.text").Str, "five")
 }

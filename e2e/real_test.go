@@ -21,6 +21,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -100,20 +101,20 @@ func goClientIsServed(t *testing.T, n *node) {
 		MaxTokens: openai.Int(12), Temperature: openai.Float(0),
 	}
 	whole, err := client.Chat.Completions.New(t.Context(), request)
-	must(t, err)
-	contains(t, whole.Choices[0].Message.Content, "Paris")
+	expect.OK(t, err)
+	expect.Contains(t, whole.Choices[0].Message.Content, "Paris")
 
 	var streamed strings.Builder
 	stream := client.Chat.Completions.NewStreaming(t.Context(), request)
 	for stream.Next() {
 		streamed.WriteString(stream.Current().Choices[0].Delta.Content)
 	}
-	must(t, stream.Err())
-	equal(t, "the streamed reply", streamed.String(), whole.Choices[0].Message.Content)
+	expect.OK(t, stream.Err())
+	expect.Equal(t, "the streamed reply", streamed.String(), whole.Choices[0].Message.Content)
 
 	embedding, err := client.Embeddings.New(t.Context(), openai.EmbeddingNewParams{Model: "embed", Input: openai.EmbeddingNewParamsInputUnion{OfString: openai.String("hello")}})
-	must(t, err)
-	equal(t, "dimensions", len(embedding.Data[0].Embedding), 384)
+	expect.OK(t, err)
+	expect.Equal(t, "dimensions", len(embedding.Data[0].Embedding), 384)
 }
 
 func pythonClientIsServed(t *testing.T, n *node) {
@@ -124,10 +125,10 @@ func pythonClientIsServed(t *testing.T, n *node) {
 		t.Fatal(o.all())
 	}
 	got := gjson.Parse(o.stdout)
-	contains(t, got.Get("whole").Str, "Paris")
-	equal(t, "the streamed reply", got.Get("streamed").Str, got.Get("whole").Str)
-	equal(t, "dimensions", got.Get("dimensions").Int(), 384)
-	contains(t, got.Get("models").Raw, `"chat"`, `"embed"`, `"smol"`)
+	expect.Contains(t, got.Get("whole").Str, "Paris")
+	expect.Equal(t, "the streamed reply", got.Get("streamed").Str, got.Get("whole").Str)
+	expect.Equal(t, "dimensions", got.Get("dimensions").Int(), 384)
+	expect.Contains(t, got.Get("models").Raw, `"chat"`, `"embed"`, `"smol"`)
 }
 
 func draftsAreAccepted(t *testing.T, n *node) {
@@ -156,7 +157,7 @@ func stagesReachTheEngine(t *testing.T, n *node) {
 	} {
 		r := fetch(n.endpoint(), "/v1/responses", fmt.Sprintf(`{"model":"smol:%s","input":"Hello","max_output_tokens":2%s}`, c.stage, c.extra))
 		answered(t, r, http.StatusOK)
-		equal(t, c.stage+c.extra, gjson.Get(r.body, "[temperature,top_p]").Raw, c.want)
+		expect.Equal(t, c.stage+c.extra, gjson.Get(r.body, "[temperature,top_p]").Raw, c.want)
 	}
 }
 
@@ -169,7 +170,7 @@ func storedResponsesAreFound(t *testing.T, n *node) {
 	}
 	next := fetch(n.endpoint(), "/v1/responses", fmt.Sprintf(`{"model":"smol","input":"Go on","max_output_tokens":2,"previous_response_id":%q}`, id))
 	answered(t, next, http.StatusOK)
-	equal(t, "the worker", next.header.Get("X-Launcherd-Worker"), first.header.Get("X-Launcherd-Worker"))
+	expect.Equal(t, "the worker", next.header.Get("X-Launcherd-Worker"), first.header.Get("X-Launcherd-Worker"))
 }
 
 func cacheAwareBeatsRoundRobin(t *testing.T, n *node) {
@@ -181,7 +182,7 @@ func cacheAwareBeatsRoundRobin(t *testing.T, n *node) {
 	_ = n.signal(syscall.SIGKILL)
 	n.start()
 	n.awaitReady()
-	equal(t, "the workers, after a change of routing and a crash of the daemon", n.identities("smol"), before)
+	expect.Equal(t, "the workers, after a change of routing and a crash of the daemon", n.identities("smol"), before)
 
 	cacheAware := converse(t, n, "second")
 	if t.Logf("cached tokens: %d cache-aware, %d round-robin", cacheAware, roundRobin); cacheAware <= roundRobin {
@@ -199,7 +200,7 @@ func converse(t *testing.T, n *node, salt string) (cached int64) {
 		turn := strings.Repeat(fmt.Sprintf("Note %d of customer %d says that the parcel came late. ", len(histories[i]), i), 11)
 		histories[i] = append(histories[i], map[string]string{"role": "user", "content": turn})
 		body, err := json.Marshal(map[string]any{"model": "smol", "messages": histories[i], "max_tokens": 2, "cache_salt": salt})
-		must(t, err)
+		expect.OK(t, err)
 		r := fetch(n.endpoint(), "/v1/chat/completions", string(body))
 		answered(t, r, http.StatusOK)
 		cached += gjson.Get(r.body, "usage.prompt_tokens_details.cached_tokens").Int()
@@ -221,17 +222,17 @@ func overloadLosesNothing(t *testing.T, n *node) {
 		})
 	}()
 	n.await("the gateway holds the excess", func() bool { return n.model("smol").Queued > 0 && n.worker("smol/1").InFlight > 0 })
-	must(t, syscall.Kill(victim.PID, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(victim.PID, syscall.SIGKILL))
 	n.awaitWorker("smol/1", func(w api.Worker) bool { return w.State == fleet.Failed || w.Attempt > victim.Attempt })
 	if slices.ContainsFunc(tree, alive) {
 		t.Errorf("one of %v is left", tree)
 	}
 
-	equal(t, "refusals", <-flooded, 0)
+	expect.Equal(t, "refusals", <-flooded, 0)
 	t.Logf("%d requests were in flight at the crash", n.events("crashed")[0].InFlight)
 	replacement := n.awaitWorker("smol/1", readyAt(victim.Attempt+1))
-	equal(t, "its metrics port", replacement.MetricsURL, victim.MetricsURL)
-	equal(t, "the signal", n.model("smol").Signal, fleet.SignalFresh)
+	expect.Equal(t, "its metrics port", replacement.MetricsURL, victim.MetricsURL)
+	expect.Equal(t, "the signal", n.model("smol").Signal, fleet.SignalFresh)
 }
 
 func TestRealMakeRunPrintsACurlLineThatAnswers(t *testing.T) {
@@ -239,6 +240,6 @@ func TestRealMakeRunPrintsACurlLineThatAnswers(t *testing.T) {
 	curl := exec.Command("sh", "-c", lines(t, run)("curl "))
 	curl.Env = []string{"PATH=" + os.Getenv("PATH")}
 	reply := gjson.Parse(execute(t, curl).stdout)
-	equal(t, "the model that answers", reply.Get("model").Str, smol)
-	equal(t, "it has said something", reply.Get("choices.0.message.content").Str != "", true)
+	expect.Equal(t, "the model that answers", reply.Get("model").Str, smol)
+	expect.Equal(t, "it has said something", reply.Get("choices.0.message.content").Str != "", true)
 }

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -42,12 +43,12 @@ func TestTwentyReloadsUnderLoadLoseNoRequestAndKeepTheWorkers(t *testing.T) {
 			})
 		}
 		reloaded := decode[api.Reloaded](t, m.ctl("reload", "--json"))
-		equal(t, "the daemon that answers next", m.status().PID, reloaded.PID)
+		expect.Equal(t, "the daemon that answers next", m.status().PID, reloaded.PID)
 	}
 	more()
 	stop()
-	equal(t, "workers", m.identities("m"), workers)
-	equal(t, "endpoints", m.status().Endpoints, endpoints)
+	expect.Equal(t, "workers", m.identities("m"), workers)
+	expect.Equal(t, "endpoints", m.status().Endpoints, endpoints)
 	answered(t, scrape(m.worker("m/0").MetricsURL), http.StatusOK)
 
 	m.write("release", "")
@@ -56,10 +57,10 @@ func TestTwentyReloadsUnderLoadLoseNoRequestAndKeepTheWorkers(t *testing.T) {
 		answered(t, r, http.StatusOK)
 	}
 	u := m.awaitUnit("only the last daemon is left", func(u unit) bool { return len(u.daemons) == 21 && !slices.ContainsFunc(u.daemons[:20], alive) })
-	equal(t, "restarts", u.restarts, 0)
-	equal(t, "stored listeners", u.stored, 3)
+	expect.Equal(t, "restarts", u.restarts, 0)
+	expect.Equal(t, "stored listeners", u.stored, 3)
 	left, _ := filepath.Glob(m.path("state/draining.*.json"))
-	equal(t, "reports left", left, nil)
+	expect.Equal(t, "reports left", left, nil)
 }
 
 func TestAnIdleConnectionOutlivesAReloadAndTheWorkersThatItKnew(t *testing.T) {
@@ -76,7 +77,7 @@ func TestAnIdleConnectionOutlivesAReloadAndTheWorkersThatItKnew(t *testing.T) {
 	for _, post := range connections {
 		r := post(completion("m", "after"))
 		answered(t, r, http.StatusOK)
-		equal(t, "Connection", r.header.Get("Connection"), "close")
+		expect.Equal(t, "Connection", r.header.Get("Connection"), "close")
 	}
 	m.awaitUnit("the old daemon has ended", func(u unit) bool { return !alive(u.daemons[0]) })
 }
@@ -86,10 +87,10 @@ func TestAChangeRightAfterAReloadWaitsForTheOldDaemonsRequests(t *testing.T) {
 	m := service(t, "[models.m]\nmodel = 'org/m'\n")
 	release := m.hold("m")
 	m.ctl("reload")
-	must(t, m.client().Change(t.Context(), "stop", api.Target{Model: "m"}))
+	expect.OK(t, m.client().Change(t.Context(), "stop", api.Target{Model: "m"}))
 	m.awaitWorker("m/0", in(fleet.Draining))
 	answered(t, m.complete("m", "too late"), http.StatusServiceUnavailable)
-	equal(t, "state", m.worker("m/0").State, fleet.Draining)
+	expect.Equal(t, "state", m.worker("m/0").State, fleet.Draining)
 	answered(t, release(), http.StatusOK)
 	m.await("the model has stopped", func() bool { return m.model("m").State == "stopped" })
 }
@@ -110,7 +111,7 @@ func TestCommandsThatCrossReloadsAreAllCarriedOut(t *testing.T) {
 	}
 	defer reloads.Wait()
 	for client := m.client(); left.Load() > 0; {
-		must(t, client.Change(t.Context(), "start", api.Target{Model: "m"}))
+		expect.OK(t, client.Change(t.Context(), "start", api.Target{Model: "m"}))
 	}
 	m.awaitUnit("there have been five daemons", func(u unit) bool { return len(u.daemons) == 5 })
 }
@@ -135,11 +136,11 @@ func TestG2GaugesStayExactAcrossAReload(t *testing.T) {
 	}
 	m.await("three are in flight and two wait", func() bool { return shows(3, 2) })
 	m.ctl("reload")
-	equal(t, "the gauges show the old daemon's requests at once", shows(3, 2), true)
+	expect.Equal(t, "the gauges show the old daemon's requests at once", shows(3, 2), true)
 	send("second")
 	m.await("the new daemon's request counts too", func() bool { return shows(4, 2) })
 	m.ctl("reload")
-	equal(t, "the gauges show both old daemons' requests", shows(4, 2), true)
+	expect.Equal(t, "the gauges show both old daemons' requests", shows(4, 2), true)
 
 	m.write("first", "")
 	m.await("one is left", func() bool { return shows(1, 0) })
@@ -156,7 +157,7 @@ func TestD7ASuccessorThatCannotStartLeavesTheOldDaemonServing(t *testing.T) {
 	workers, pid := m.identities("m"), m.status().PID
 	more, _ := m.streamThroughout("m")
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.OK(t, err)
 	defer taken.Close()
 
 	m.configure(twoOfOne + "replcas = 3\nmax_body = '1MiB'\n")
@@ -167,7 +168,7 @@ func TestD7ASuccessorThatCannotStartLeavesTheOldDaemonServing(t *testing.T) {
 	m.write("launcherd.toml", strings.Replace(main, `"127.0.0.1:0"`, fmt.Sprintf(`"unix:new.sock", "%s"`, taken.Addr()), 1))
 	m.reloadFails("cannot serve on " + taken.Addr().String())
 	_, err = os.Stat(m.path("new.sock"))
-	equal(t, "the socket that it had opened is gone", errors.Is(err, os.ErrNotExist), true)
+	expect.Equal(t, "the socket that it had opened is gone", errors.Is(err, os.ErrNotExist), true)
 	m.write("launcherd.toml", strings.Replace(main, `"state"`, `"elsewhere"`, 1))
 	m.reloadFails("`state_dir` has changed")
 	m.write("launcherd.toml", main)
@@ -182,13 +183,13 @@ func TestD7ASuccessorThatCannotStartLeavesTheOldDaemonServing(t *testing.T) {
 	m.reloadFails("ended without a reason")
 	m.install(fmt.Sprintf(`LAUNCHERD_HANDOVER='{"version":99}' exec %s "$@"`, program("launcherd")))
 	m.reloadFails("offered version 99")
-	must(t, os.Remove(m.path("launcherd")))
+	expect.OK(t, os.Remove(m.path("launcherd")))
 	m.reloadFails("cannot run", "no such file")
 
 	more()
-	equal(t, "daemon", m.status().PID, pid)
-	equal(t, "workers", m.identities("m"), workers)
-	equal(t, "failures in the events", len(m.events("reload-failed")), 7)
+	expect.Equal(t, "daemon", m.status().PID, pid)
+	expect.Equal(t, "workers", m.identities("m"), workers)
+	expect.Equal(t, "failures in the events", len(m.events("reload-failed")), 7)
 	m.install("")
 	m.ctl("reload")
 	more()
@@ -202,13 +203,13 @@ func TestASuccessorThatFailsAsItTakesOverIsReplacedByTheOldProgram(t *testing.T)
 	m.install(`echo prepared >&3; read released <&3; printf 'failed\nno room' >&3`)
 	m.reloadFails("failed as it took over", "goes on serving", "no room")
 	more()
-	equal(t, "workers", m.identities("m"), workers)
+	expect.Equal(t, "workers", m.identities("m"), workers)
 
 	m.reloadFails("no room") // the rescuer knows where the program on disk is
 	m.install("")
 	m.ctl("reload")
 	more()
-	equal(t, "restarts", m.show().restarts, 0)
+	expect.Equal(t, "restarts", m.show().restarts, 0)
 }
 
 func TestWhenNoSuccessorCanTakeOverTheServiceIsRestartedWithItsWorkers(t *testing.T) {
@@ -217,10 +218,10 @@ func TestWhenNoSuccessorCanTakeOverTheServiceIsRestartedWithItsWorkers(t *testin
 	workers := m.identities("m")
 	m.install(fmt.Sprintf(`echo prepared >&3; read released <&3; echo damaged > %s; ln -sf %s "$0"`, m.path("state/stopped.json"), program("launcherd")))
 	o := m.run("reload")
-	contains(t, o.stderr, "cannot start again either", "stopped.json")
-	must(t, os.Remove(m.path("state/stopped.json")))
+	expect.Contains(t, o.stderr, "cannot start again either", "stopped.json")
+	expect.OK(t, os.Remove(m.path("state/stopped.json")))
 	m.awaitUnit("the service has been restarted", func(u unit) bool { return u.restarts > 0 && u.state == "ready" })
-	equal(t, "workers", m.identities("m"), workers)
+	expect.Equal(t, "workers", m.identities("m"), workers)
 }
 
 func TestAReloadTakesUpOtherAddresses(t *testing.T) {
@@ -234,13 +235,13 @@ func TestAReloadTakesUpOtherAddresses(t *testing.T) {
 	m.ctl("reload")
 
 	after := m.status().Endpoints
-	equal(t, "endpoints", after, []string{before[0], "unix:" + m.path("other.sock")})
-	equal(t, "the dropped address refuses", refuses(before[1]), true)
+	expect.Equal(t, "endpoints", after, []string{before[0], "unix:" + m.path("other.sock")})
+	expect.Equal(t, "the dropped address refuses", refuses(before[1]), true)
 	m.awaitUnit("the store has the new listeners only", func(u unit) bool { return u.stored == 3 && u.status != "" })
 	answered(t, fetch(after[1], "/v1/completions", completion("m", "hello")), http.StatusOK)
 	r := idle(completion("m", "hello"))
 	answered(t, r, http.StatusServiceUnavailable)
-	contains(t, r.body, "no longer serves on this address")
+	expect.Contains(t, r.body, "no longer serves on this address")
 	answered(t, release(), http.StatusOK)
 }
 
@@ -248,6 +249,6 @@ func TestAReloadWithoutAServiceManagerPointsToApply(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "")
 	o := n.run("reload")
-	equal(t, "exit status", o.code, 1)
-	contains(t, o.stderr, "not a systemd service", "launcherctl apply")
+	expect.Equal(t, "exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "not a systemd service", "launcherctl apply")
 }

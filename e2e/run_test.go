@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
@@ -50,7 +51,7 @@ func (e jobEnv) status(t *testing.T) api.Status {
 	client := api.NewClient(e["LAUNCHERD_SOCKET"])
 	defer client.Close()
 	status, err := client.Status(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	return status
 }
 
@@ -71,8 +72,8 @@ func (n *node) startJob(setup string, args ...string) *runningJob {
 	j := &runningJob{Cmd: n.command(slices.Concat([]string{"run"}, args, []string{"--", "sh", "-c", script, report})...)}
 	j.Stderr, j.SysProcAttr = &j.stderr, &syscall.SysProcAttr{Setsid: true} // away from any terminal of the tests'
 	stdin, err := j.StdinPipe()
-	must(n.t, err)
-	must(n.t, j.Start())
+	expect.OK(n.t, err)
+	expect.OK(n.t, j.Start())
 	n.t.Cleanup(func() { _ = j.Process.Kill() })
 	n.await("the command runs", func() bool {
 		if !alive(j.Process.Pid) {
@@ -127,25 +128,25 @@ func TestRunsSideBySideEachHaveAModelThatOnlyTheirKeyOpens(t *testing.T) {
 	answered(t, a.env.ask(""), http.StatusUnauthorized)
 	answered(t, b.env.ask(key), http.StatusUnauthorized)
 	answered(t, b.env.ask(b.env["OPENAI_API_KEY"]), http.StatusOK)
-	equal(t, "what bypasses the proxy", a.env["no_proxy"], "intranet,127.0.0.1")
+	expect.Equal(t, "what bypasses the proxy", a.env["no_proxy"], "intranet,127.0.0.1")
 	for _, j := range []*runningJob{a, b} {
 		answered(t, scrape(j.env.status(t).Models[0].Workers[0].MetricsURL), http.StatusOK)
 	}
 
 	state := filepath.Dir(a.env["LAUNCHERD_SOCKET"])
-	equal(t, "the mode of the state folder", modeOf(t, state), 0o700)
+	expect.Equal(t, "the mode of the state folder", modeOf(t, state), 0o700)
 	files, _ := filepath.Glob(state + "/workers/*/*/*")
 	commandLines, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	records, _ := filepath.Glob(n.path("engines/*.json"))
 	for _, file := range slices.Concat(files, commandLines, records) {
 		text, _ := os.ReadFile(file)
-		lacks(t, string(text), key)
+		expect.Lacks(t, string(text), key)
 	}
 
-	equal(t, "exit statuses", []int{a.exit(7), b.exit(0)}, []int{7, 0})
-	contains(t, a.stderr.String(), "org/a is ready at "+a.env["OPENAI_BASE_URL"])
-	lacks(t, a.stderr.String(), key)
-	equal(t, "what is left", n.remains(), nil)
+	expect.Equal(t, "exit statuses", []int{a.exit(7), b.exit(0)}, []int{7, 0})
+	expect.Contains(t, a.stderr.String(), "org/a is ready at "+a.env["OPENAI_BASE_URL"])
+	expect.Lacks(t, a.stderr.String(), key)
+	expect.Equal(t, "what is left", n.remains(), nil)
 	n.await("the command's own child has ended", func() bool { return !alive(a.pid("CHILD")) })
 }
 
@@ -154,7 +155,7 @@ func TestRunPassesSignalsOnAndServesUntilTheCommandEnds(t *testing.T) {
 	n := jobNode(t, "")
 	j := n.startJob(fmt.Sprintf(`for s in INT USR1; do trap ": >'%s'/$s" $s; done`, n.dir), "org/m")
 	for name, s := range map[string]syscall.Signal{"INT": syscall.SIGINT, "USR1": syscall.SIGUSR1} {
-		must(t, j.Process.Signal(s))
+		expect.OK(t, j.Process.Signal(s))
 		n.await("the command has had SIG"+name, func() bool {
 			fmt.Fprintln(j.stdin) // a shell that was just about to read runs its trap only afterwards
 			_, err := os.Stat(n.path(name))
@@ -162,9 +163,9 @@ func TestRunPassesSignalsOnAndServesUntilTheCommandEnds(t *testing.T) {
 		})
 	}
 	answered(t, j.env.ask(j.env["OPENAI_API_KEY"]), http.StatusOK)
-	must(t, j.Process.Signal(syscall.SIGTERM))
-	equal(t, "exit status", j.status(), 128+15)
-	equal(t, "what is left", n.remains(), nil)
+	expect.OK(t, j.Process.Signal(syscall.SIGTERM))
+	expect.Equal(t, "exit status", j.status(), 128+15)
+	expect.Equal(t, "what is left", n.remains(), nil)
 }
 
 func TestRunGivesTheCommandTheTerminalAndItsInterrupt(t *testing.T) {
@@ -174,11 +175,11 @@ func TestRunGivesTheCommandTheTerminalAndItsInterrupt(t *testing.T) {
 		t.Skip(err)
 	}
 	defer keyboard.Close()
-	must(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
+	expect.OK(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN)
-	must(t, err)
+	expect.OK(t, err)
 	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	must(t, err)
+	expect.OK(t, err)
 	defer terminal.Close()
 
 	n := jobNode(t, "")
@@ -188,7 +189,7 @@ func TestRunGivesTheCommandTheTerminalAndItsInterrupt(t *testing.T) {
 		until read -r line && test "$line"; do :; done
 		"$0" chat "$line" >reply`, program("launcherctl"))
 	cmd.Dir, cmd.Stdin, cmd.SysProcAttr = n.dir, terminal, &syscall.SysProcAttr{Setsid: true, Setctty: true}
-	must(t, cmd.Start())
+	expect.OK(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Process.Kill() })
 	n.await("the command runs", func() bool { return n.read("seen") != "" })
 	fmt.Fprint(keyboard, "\x03")
@@ -197,9 +198,9 @@ func TestRunGivesTheCommandTheTerminalAndItsInterrupt(t *testing.T) {
 		return strings.Contains(n.read("seen"), "interrupted")
 	})
 	fmt.Fprintln(keyboard, "Hello")
-	must(t, cmd.Wait())
-	equal(t, "what the command saw", n.read("seen"), "ready\ninterrupted\n")
-	equal(t, "whether the model answered", n.read("reply") != "", true)
+	expect.OK(t, cmd.Wait())
+	expect.Equal(t, "what the command saw", n.read("seen"), "ready\ninterrupted\n")
+	expect.Equal(t, "whether the model answered", n.read("reply") != "", true)
 }
 
 func TestRunLeavesNothingAfterSIGKILL(t *testing.T) {
@@ -211,8 +212,8 @@ func TestRunLeavesNothingAfterSIGKILL(t *testing.T) {
 			n.setenv("ENGINESIM_FAULTS=children")
 			j := n.startJob("setsid sleep 600 >/dev/null 2>&1 &", "org/m", "--endpoint-file", n.path("endpoint"))
 			pids := map[string]int{"launcherctl": j.Process.Pid, "launcherd": j.env.status(t).PID}
-			contains(t, n.read("endpoint"), j.env["OPENAI_API_KEY"])
-			must(t, syscall.Kill(pids[victim], syscall.SIGKILL))
+			expect.Contains(t, n.read("endpoint"), j.env["OPENAI_API_KEY"])
+			expect.OK(t, syscall.Kill(pids[victim], syscall.SIGKILL))
 			n.await("nothing is left", func() bool {
 				return len(n.remains(pids["launcherd"], j.pid("PID"), j.pid("CHILD"))) == 0 && n.read("endpoint") == ""
 			})
@@ -228,14 +229,14 @@ func TestRunsEndpointFileNamesTheNodeAndIsPrivate(t *testing.T) {
 	n := jobNode(t, "")
 	n.write("endpoint", "export OPENAI_BASE_URL=http://earlier:1/v1\n")
 	j := n.startJob("", "org/it's", "--listen", ":0", "--endpoint-file", n.path("endpoint"))
-	equal(t, "the file's mode", modeOf(t, n.path("endpoint")), 0o600)
+	expect.Equal(t, "the file's mode", modeOf(t, n.path("endpoint")), 0o600)
 	sourced := parseJobEnv(execute(t, exec.Command("sh", "-c", `. "$0"; env`, n.path("endpoint"))).stdout, "")
 	host, err := os.Hostname()
-	must(t, err)
-	equal(t, "what the file says", []string{sourced["OPENAI_BASE_URL"], sourced["OPENAI_API_KEY"], sourced["OPENAI_MODEL"]},
+	expect.OK(t, err)
+	expect.Equal(t, "what the file says", []string{sourced["OPENAI_BASE_URL"], sourced["OPENAI_API_KEY"], sourced["OPENAI_MODEL"]},
 		[]string{strings.Replace(j.env["OPENAI_BASE_URL"], "127.0.0.1", host, 1), j.env["OPENAI_API_KEY"], "org/it's"})
 	j.exit(0)
-	equal(t, "the file afterwards", n.read("endpoint"), "")
+	expect.Equal(t, "the file afterwards", n.read("endpoint"), "")
 }
 
 func TestRunServesTheModelsOfAConfiguration(t *testing.T) {
@@ -245,9 +246,9 @@ func TestRunServesTheModelsOfAConfiguration(t *testing.T) {
 		status := n.ctl(slices.Concat([]string{"run"}, args, []string{"--", program("launcherctl"), "status", "--json"})...)
 		return gjson.Get(status, "models.#.[name,state]").Raw
 	}
-	equal(t, "with no model named", served(), `[["a","ready"],["b","ready"]]`)
-	equal(t, "with one named", served("b", "--args", "--max-num-seqs 4"), `[["b","ready"]]`)
-	contains(t, strings.Join(n.engines()[2].Args, " "), "serve org/b", "--seed 1 --max-num-seqs 4")
+	expect.Equal(t, "with no model named", served(), `[["a","ready"],["b","ready"]]`)
+	expect.Equal(t, "with one named", served("b", "--args", "--max-num-seqs 4"), `[["b","ready"]]`)
+	expect.Contains(t, strings.Join(n.engines()[2].Args, " "), "serve org/b", "--seed 1 --max-num-seqs 4")
 }
 
 func TestRunInASlurmJobUsesAllOfItsGPUsAndNoOthers(t *testing.T) {
@@ -255,7 +256,7 @@ func TestRunInASlurmJobUsesAllOfItsGPUsAndNoOthers(t *testing.T) {
 	n := jobNode(t, "")
 	n.fakeGPUs(nvmltest.Node{GPUs: 4})
 	n.setenv("SLURM_JOB_ID=1")
-	contains(t, n.run("run", "org/m", "--", "true").stderr, "no GPUs", "--gres")
+	expect.Contains(t, n.run("run", "org/m", "--", "true").stderr, "no GPUs", "--gres")
 	n.setenv("CUDA_VISIBLE_DEVICES=1,3")
 	n.ctl("run", "org/m", "--", "true")
 	var used []string
@@ -263,7 +264,7 @@ func TestRunInASlurmJobUsesAllOfItsGPUsAndNoOthers(t *testing.T) {
 		used = append(used, engine.Env["CUDA_VISIBLE_DEVICES"])
 	}
 	slices.Sort(used)
-	equal(t, "the engines' GPUs", used, []string{"", "1", "3"})
+	expect.Equal(t, "the engines' GPUs", used, []string{"", "1", "3"})
 }
 
 func TestRunSaysWhatIsWrongAndRunsNothing(t *testing.T) {
@@ -273,8 +274,8 @@ func TestRunSaysWhatIsWrongAndRunsNothing(t *testing.T) {
 	try := func(status int, says string, args ...string) outcome {
 		t.Helper()
 		o := n.run(append([]string{"run"}, args...)...)
-		equal(t, fmt.Sprint("the exit status and output of ", args), fmt.Sprint(o.code, o.stdout), fmt.Sprint(status, ""))
-		contains(t, o.stderr, says)
+		expect.Equal(t, fmt.Sprint("the exit status and output of ", args), fmt.Sprint(o.code, o.stdout), fmt.Sprint(status, ""))
+		expect.Contains(t, o.stderr, says)
 		return o
 	}
 	try(2, "then --", "org/m", "echo")
@@ -285,12 +286,12 @@ func TestRunSaysWhatIsWrongAndRunsNothing(t *testing.T) {
 	try(2, "cannot write in", "org/m", "--endpoint-file", n.path("no/such"), "--", "echo")
 	try(127, "no-such-command", "org/m", "--", "no-such-command")
 	try(126, "permission denied", "org/m", "--", n.path("results.jsonl"))
-	equal(t, "engines started", len(n.engines()), 0)
+	expect.Equal(t, "engines started", len(n.engines()), 0)
 
 	n.setenv("ENGINESIM_FAULTS=fail:kv-cache-too-small")
 	_, path, _ := strings.Cut(try(1, "engine: ValueError", "org/m", "--", "echo").stderr, "Its whole log is in "+n.dir)
-	contains(t, n.read(strings.TrimSpace(path)), "Engine core initialization failed")
-	equal(t, "what is left", n.remains(), nil)
+	expect.Contains(t, n.read(strings.TrimSpace(path)), "Engine core initialization failed")
+	expect.Equal(t, "what is left", n.remains(), nil)
 }
 
 func TestC6AJobThatIsKilledHasSavedItsCompileCacheForTheNext(t *testing.T) {
@@ -303,17 +304,17 @@ func TestC6AJobThatIsKilledHasSavedItsCompileCacheForTheNext(t *testing.T) {
 		exec "$@"`)
 	first := n.startJob("", "org/m", "--runtime", "compiling")
 	launcherd := first.env.status(t).PID
-	must(t, first.Process.Kill())
+	expect.OK(t, first.Process.Kill())
 	first.status()
 	n.await("the first job has gone", func() bool { return len(n.remains(launcherd)) == 0 })
 	n.ctl("run", "org/m", "--runtime", "compiling", "--", "true")
-	equal(t, "the starts", n.read("starts"), "cold\nwarm\n")
+	expect.Equal(t, "the starts", n.read("starts"), "cold\nwarm\n")
 }
 
 // task starts a stand-in for one of Slurm's tasks, and returns the task prolog for it.
 func (n *node) task(model string) (prolog *exec.Cmd, end func()) {
 	task := exec.Command("sleep", "600")
-	must(n.t, task.Start())
+	expect.OK(n.t, task.Start())
 	end = func() { _, _ = task.Process.Kill(), task.Wait() }
 	n.t.Cleanup(end)
 	prolog = n.command("slurm", "task-prolog")
@@ -335,12 +336,12 @@ func TestAJobsTasksShareOneModelThatEndsWithTheLast(t *testing.T) {
 	}
 	env := parseJobEnv((<-outcomes).stdout, "export ")
 	for range 2 {
-		equal(t, "another task's variables", parseJobEnv((<-outcomes).stdout, "export "), env)
+		expect.Equal(t, "another task's variables", parseJobEnv((<-outcomes).stdout, "export "), env)
 	}
-	equal(t, "engines started", len(n.engines()), 1)
+	expect.Equal(t, "engines started", len(n.engines()), 1)
 
 	prolog, end := n.task("other")
-	contains(t, execute(t, prolog).stdout, "has another model already")
+	expect.Contains(t, execute(t, prolog).stdout, "has another model already")
 	end()
 	ends[0]()
 	ends[1]()
@@ -366,6 +367,6 @@ func TestTheTaskPrologTakesOnlyNamesOfTheCatalogue(t *testing.T) {
 			t.Errorf("for %q: got %+v, want %+v", name, got, want)
 		}
 		injected, _ := filepath.Glob(n.path("INJECTED"))
-		equal(t, "what is left", append(n.remains(), injected...), nil)
+		expect.Equal(t, "what is left", append(n.remains(), injected...), nil)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/socket"
 )
 
@@ -72,7 +73,7 @@ func received(resp *http.Response, err error) reply {
 func oneConnection(t testing.TB, endpoint string) (post func(body string) reply) {
 	t.Helper()
 	conn, err := socket.Dial(t.Context(), api.Address(endpoint))
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { conn.Close() })
 	replies := bufio.NewReader(conn)
 	return func(body string) reply {
@@ -92,8 +93,8 @@ func (n *node) identities(model string) (all []string) {
 func (m *manager) reloadFails(because ...string) {
 	m.t.Helper()
 	o := m.run("--socket", m.path("state/control.sock"), "reload")
-	equal(m.t, "exit status", o.code, 1)
-	contains(m.t, o.stderr, because...)
+	expect.Equal(m.t, "exit status", o.code, 1)
+	expect.Contains(m.t, o.stderr, because...)
 	m.awaitUnit("the service is ready again", func(u unit) bool { return u.state == "ready" })
 }
 
@@ -118,13 +119,13 @@ func TestAKilledDaemonRefusesNoConnection(t *testing.T) {
 	for _, post := range waiting {
 		answered(t, post(completion("m", "hello")), http.StatusOK)
 	}
-	equal(t, "workers", m.identities("m"), workers)
+	expect.Equal(t, "workers", m.identities("m"), workers)
 
 	// A stored listener is given up if it is no longer configured, and opened anew if its file is gone.
 	m.write("launcherd.toml", strings.Replace(m.read("launcherd.toml"), `"127.0.0.1:0", `, "", 1))
-	must(t, os.Remove(m.path("gateway.sock")))
+	expect.OK(t, os.Remove(m.path("gateway.sock")))
 	m.crash()
-	equal(t, "stored listeners", m.show().stored, 2)
+	expect.Equal(t, "stored listeners", m.show().stored, 2)
 	answered(t, fetch(endpoints[1], "/v1/completions", completion("m", "hello")), http.StatusOK)
 }
 
@@ -134,7 +135,7 @@ func TestADaemonThatCannotStartLetsNobodyWaitOnItsListeners(t *testing.T) {
 	m.write("state/stopped.json", "damaged")
 	m.kill(syscall.SIGKILL)
 	m.awaitUnit("it has said why, and closed them", func(u unit) bool { return u.stored == 0 && strings.Contains(u.status, "stopped.json is damaged") })
-	must(t, os.Remove(m.path("state/stopped.json")))
+	expect.OK(t, os.Remove(m.path("state/stopped.json")))
 	m.awaitUnit("it has started", func(u unit) bool { return u.state == "ready" && u.status == "no model is configured" })
 }
 
@@ -151,9 +152,9 @@ func TestAStopEndsTheDaemonsThatStillDrain(t *testing.T) {
 	answered(t, release(), http.StatusOK)
 
 	u := m.awaitUnit("the main process has ended", func(u unit) bool { return u.main == 0 })
-	equal(t, "exit status", u.exit, 0)
-	equal(t, "stored listeners", u.stored, 0)
-	equal(t, "workers left", m.processes(), nil)
+	expect.Equal(t, "exit status", u.exit, 0)
+	expect.Equal(t, "stored listeners", u.stored, 0)
+	expect.Equal(t, "workers left", m.processes(), nil)
 	m.stop()
 }
 
@@ -161,12 +162,12 @@ func TestAHurriedStopKillsAnOldDaemonThatIsFrozen(t *testing.T) {
 	t.Parallel()
 	m := service(t, "[models.m]\nmodel = 'org/m'\n")
 	release := m.hold("m")
-	must(t, syscall.Kill(decode[api.Reloaded](t, m.ctl("reload", "--json")).PreviousPID, syscall.SIGSTOP))
+	expect.OK(t, syscall.Kill(decode[api.Reloaded](t, m.ctl("reload", "--json")).PreviousPID, syscall.SIGSTOP))
 	m.beginStop()
 	m.awaitUnit("it is stopping", func(u unit) bool { return u.state == "stopping" })
 	m.kill(syscall.SIGTERM)
 	m.stop()
-	equal(t, "the request was cut off", release().err != nil, true)
+	expect.Equal(t, "the request was cut off", release().err != nil, true)
 }
 
 func TestAStopThatCrossesAHandOverStopsTheService(t *testing.T) {
@@ -186,10 +187,10 @@ func TestAStopThatCrossesAHandOverStopsTheService(t *testing.T) {
 			m.beginStop()
 			m.write("go", "")
 			m.stop()
-			equal(t, "the reload failed", <-reloaded != nil, true)
+			expect.Equal(t, "the reload failed", <-reloaded != nil, true)
 			successor, _ := strconv.Atoi(strings.TrimSpace(m.read("successor")))
-			equal(t, "the successor lives", alive(successor), false)
-			equal(t, "workers left", m.processes(), nil)
+			expect.Equal(t, "the successor lives", alive(successor), false)
+			expect.Equal(t, "workers left", m.processes(), nil)
 		})
 	}
 }
@@ -197,9 +198,9 @@ func TestAStopThatCrossesAHandOverStopsTheService(t *testing.T) {
 func TestTheWatchdogIsFedOnlyWhileTheLauncherAnswers(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, twoOfOne)
-	must(t, syscall.Mkfifo(n.path("daemon.log"), 0o644))
+	expect.OK(t, syscall.Mkfifo(n.path("daemon.log"), 0o644))
 	log, err := os.OpenFile(n.path("daemon.log"), os.O_RDWR, 0)
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { log.Close(); os.Remove(log.Name()) })
 	const allReady = "1 of 1 models ready, 2 of 2 workers"
 	m := n.manage(time.Second)
@@ -208,18 +209,18 @@ func TestTheWatchdogIsFedOnlyWhileTheLauncherAnswers(t *testing.T) {
 
 	// With its log blocked, the loop gets stuck on its next event, while the process goes on answering.
 	raw, err := log.SyscallConn()
-	must(t, err)
-	must(t, raw.Write(func(fd uintptr) bool {
+	expect.OK(t, err)
+	expect.OK(t, raw.Write(func(fd uintptr) bool {
 		for full := error(nil); full == nil; {
 			_, full = syscall.Write(int(fd), []byte("\n"))
 		}
 		return true
 	}))
 	before := m.show().starved
-	must(t, syscall.Kill(doomed, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(doomed, syscall.SIGKILL))
 	m.awaitUnit("the watchdog has struck", func(u unit) bool { return u.starved > before })
 	go io.Copy(io.Discard, log) //nolint:errcheck // it ends when the log is closed
 
 	m.awaitUnit("the next daemon has both workers", func(u unit) bool { return u.restarts > 0 && u.state == "ready" && u.status == allReady })
-	equal(t, "the worker that was well lives", alive(kept), true)
+	expect.Equal(t, "the worker that was well lives", alive(kept), true)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -24,27 +25,27 @@ func TestModelsAnswerToEveryNameOnEveryListener(t *testing.T) {
 		args = "--runner pooling"`)
 
 	endpoints := n.status().Endpoints
-	equal(t, "the second endpoint", endpoints[1], "unix:"+n.path("gateway.sock"))
+	expect.Equal(t, "the second endpoint", endpoints[1], "unix:"+n.path("gateway.sock"))
 	for _, endpoint := range endpoints {
 		for _, name := range []string{"gemma", "chat", "org/gemma"} {
 			r := fetch(endpoint, "/v1/completions", completion(name, "hello"))
 			answered(t, r, http.StatusOK)
-			equal(t, "the reply's model", gjson.Get(r.body, "model").Str, "gemma")
+			expect.Equal(t, "the reply's model", gjson.Get(r.body, "model").Str, "gemma")
 		}
 		answered(t, fetch(endpoint, "/v1/embeddings", `{"model":"embed","input":"hello"}`), http.StatusOK)
 	}
 	for _, id := range []string{"gemma/0", "gemma/1"} {
-		equal(t, "requests to "+id, len(n.received(n.worker(id).PID)), 3)
+		expect.Equal(t, "requests to "+id, len(n.received(n.worker(id).PID)), 3)
 	}
-	equal(t, "the engine's own field", gjson.Get(fetch(endpoints[0], "/v1/models/chat", "").body, "max_model_len").Int(), 4096)
+	expect.Equal(t, "the engine's own field", gjson.Get(fetch(endpoints[0], "/v1/models/chat", "").body, "max_model_len").Int(), 4096)
 
 	status := n.ctl("status", "--json")
-	equal(t, "status", gjson.Get(status, `models.0.[name,window,in_flight,queued,workers.1.id,workers.1.state,workers.1.devices]`).Raw,
+	expect.Equal(t, "status", gjson.Get(status, `models.0.[name,window,in_flight,queued,workers.1.id,workers.1.state,workers.1.devices]`).Raw,
 		`["gemma",48,0,0,"gemma/1","ready",[]]`)
-	contains(t, fetch(endpoints[0], "/metrics", "").body,
+	expect.Contains(t, fetch(endpoints[0], "/metrics", "").body,
 		`launcherd_workers{model="gemma",state="ready"} 2`, `launcherd_window_requests{model="gemma"} 48`,
 		`launcherd_worker_restarts_total{model="gemma",worker="gemma/1"} 0`)
-	equal(t, "words in a chat's reply", len(strings.Fields(n.ctl("chat", "gemma", "--max-tokens", "5", "Hello", "there"))), 5)
+	expect.Equal(t, "words in a chat's reply", len(strings.Fields(n.ctl("chat", "gemma", "--max-tokens", "5", "Hello", "there"))), 5)
 }
 
 func TestEachMetricsPortServesItsOwnEngineAndNothingElse(t *testing.T) {
@@ -52,7 +53,7 @@ func TestEachMetricsPortServesItsOwnEngineAndNothingElse(t *testing.T) {
 	n := serve(t, "[models.a]\nmodel = 'org/a'\n[models.b]\nmodel = 'org/b'")
 	for _, name := range []string{"a", "b"} {
 		url := n.worker(name + "/0").MetricsURL
-		contains(t, scrape(url).body, `vllm:num_requests_waiting{engine="0",model_name="`+name+`"}`)
+		expect.Contains(t, scrape(url).body, `vllm:num_requests_waiting{engine="0",model_name="`+name+`"}`)
 		answered(t, fetch(strings.TrimSuffix(url, "/metrics"), "/v1/completions", completion(name, "hello")), http.StatusNotFound)
 	}
 	url := n.worker("a/0").MetricsURL
@@ -70,15 +71,15 @@ func TestAWorkerKeepsItsMetricsPortWhenTheDaemonStartsAnew(t *testing.T) {
 	n.configure(rest + "[models.a]\nmodel = 'org/a'")
 	n.restartDaemon()
 	n.awaitReady()
-	equal(t, "its port", n.worker("z/0").MetricsURL, before)
+	expect.Equal(t, "its port", n.worker("z/0").MetricsURL, before)
 }
 
 func TestD8LoRANamesAreListedAndReachTheirWorker(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.base]\nmodel = 'org/base'\nargs = '--enable-lora --lora-modules sql=/path'\n[models.other]\nmodel = 'org/other'")
-	contains(t, fetch(n.endpoint(), "/v1/models", "").body, `"id":"sql"`)
+	expect.Contains(t, fetch(n.endpoint(), "/v1/models", "").body, `"id":"sql"`)
 	answered(t, n.complete("sql", "hello"), http.StatusOK)
-	equal(t, "what the worker got", n.received(n.worker("base/0").PID)[0].Body, completion("sql", "hello"))
+	expect.Equal(t, "what the worker got", n.received(n.worker("base/0").PID)[0].Body, completion("sql", "hello"))
 }
 
 func TestARequestWaitsForAModelThatIsLoading(t *testing.T) {
@@ -104,7 +105,7 @@ func TestG5WithoutMetricsRequestsPassAndStatusSaysSo(t *testing.T) {
 		env.ENGINESIM_FAULTS = "old-metrics"`)
 	n.await("the old engine is read", func() bool { return n.model("old").Signal == fleet.SignalFresh })
 	n.await("the mute one fails open", func() bool { return n.model("mute").Window == 8192 })
-	equal(t, "the signal", n.model("mute").Signal, fleet.SignalMissing)
+	expect.Equal(t, "the signal", n.model("mute").Signal, fleet.SignalMissing)
 	answered(t, n.complete("mute", "hello"), http.StatusOK)
 }
 
@@ -112,21 +113,21 @@ func TestSIGTERMFinishesRequestsAndThenStopsEveryWorker(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.m]\nmodel = 'org/m'\nenv.ENGINESIM_FAULTS = 'children'")
 	endpoint, release := n.endpoint(), n.hold("m")
-	must(t, n.daemon.Process.Signal(syscall.SIGTERM))
+	expect.OK(t, n.daemon.Process.Signal(syscall.SIGTERM))
 	n.await("new connections are refused", func() bool { return fetch(endpoint, "/health", "").err != nil })
 	answered(t, release(), http.StatusOK)
-	must(t, <-n.exited)
+	expect.OK(t, <-n.exited)
 	n.daemon = nil
-	equal(t, "processes left", n.processes(), nil)
+	expect.Equal(t, "processes left", n.processes(), nil)
 }
 
 func TestASecondSignalCutsTheDrainShort(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.m]\nmodel = 'org/m'")
 	release := n.hold("m")
-	must(t, n.daemon.Process.Signal(syscall.SIGINT))
+	expect.OK(t, n.daemon.Process.Signal(syscall.SIGINT))
 	n.await("it is shutting down", func() bool { return strings.Contains(n.read("daemon.log"), "shutting down") })
-	must(t, n.signal(syscall.SIGINT))
+	expect.OK(t, n.signal(syscall.SIGINT))
 	if r := release(); r.err == nil && r.status == http.StatusOK {
 		t.Error("the request was answered after all")
 	}
@@ -139,7 +140,7 @@ func TestH2WorkersAndTheirOwnRoutesAreOutOfReach(t *testing.T) {
 		answered(t, fetch(n.endpoint(), path, completion("m", "hello")), http.StatusNotFound)
 	}
 	engine := n.engine("m/0")
-	equal(t, "requests that reached the engine", len(n.received(engine.PID)), 0)
-	equal(t, "its port", flagValue(engine.Args, "--port"), "")
-	equal(t, "the mode of its socket's folder", modeOf(t, strings.TrimSuffix(flagValue(engine.Args, "--uds"), "/engine.sock")), 0o700)
+	expect.Equal(t, "requests that reached the engine", len(n.received(engine.PID)), 0)
+	expect.Equal(t, "its port", flagValue(engine.Args, "--port"), "")
+	expect.Equal(t, "the mode of its socket's folder", modeOf(t, strings.TrimSuffix(flagValue(engine.Args, "--uds"), "/engine.sock")), 0o700)
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/tidwall/gjson"
+
+	"launcherd/internal/expect"
 )
 
 const twoKeys = `
@@ -41,16 +43,16 @@ func TestH2H3OnlyAKeyReachesAnEngineAndItsUseIsCounted(t *testing.T) {
 		}
 		answered(t, fetch(endpoint, "/sleep", "{}", bearer("pipeline")...), http.StatusNotFound)
 	}
-	equal(t, "requests that reached the engine", n.receivedInAll(), 0)
+	expect.Equal(t, "requests that reached the engine", n.receivedInAll(), 0)
 
 	const message = `{"model":"m","max_tokens":7,"messages":[{"role":"user","content":"Hello"}]}`
 	answered(t, fetch(n.endpoint(), "/v1/messages", message, "x-api-key", "secret-of-people"), http.StatusOK)
 	n.await("the request is counted", func() bool {
 		return gjson.Get(n.ctl("status", "--json"), `keys.#(name=="people").[requests,completion_tokens]`).Raw == "[1,7]"
 	})
-	lacks(t, fmt.Sprint(n.received(n.worker("m/0").PID), n.ctl("status"), n.read("daemon.log")), "secret-of")
+	expect.Lacks(t, fmt.Sprint(n.received(n.worker("m/0").PID), n.ctl("status"), n.read("daemon.log")), "secret-of")
 
-	contains(t, n.run("chat", "Hello").stderr, "OPENAI_API_KEY")
+	expect.Contains(t, n.run("chat", "Hello").stderr, "OPENAI_API_KEY")
 	n.setenv("OPENAI_API_KEY=secret-of-pipeline")
 	n.ctl("chat", "Hello")
 }
@@ -64,23 +66,23 @@ func TestPeopleGoAheadOfAPipelineThatWasThereFirst(t *testing.T) {
 		go func() { replies <- fetch(endpoint, "/v1/completions", completion("m", key), bearer(key)...) }()
 		n.await("the request waits", func() bool { return n.model("m").Queued == i+1 })
 	}
-	equal(t, "bands", gjson.Get(n.ctl("status", "--json"), "models.0.bands.#.[priority,queued]").Raw, "[[0,1],[-1,2]]")
+	expect.Equal(t, "bands", gjson.Get(n.ctl("status", "--json"), "models.0.bands.#.[priority,queued]").Raw, "[[0,1],[-1,2]]")
 
 	answered(t, release(), http.StatusOK)
 	for range 3 {
 		answered(t, <-replies, http.StatusOK)
 	}
-	equal(t, "the second request to be served", n.received(n.worker("m/0").PID)[1].Body, completion("m", "people"))
+	expect.Equal(t, "the second request to be served", n.received(n.worker("m/0").PID)[1].Body, completion("m", "people"))
 }
 
 func TestAStageChangesOnlyItsOwnFields(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.m]\nmodel = 'org/m'\n[models.m.stages.fast]\nchat_template_kwargs.enable_thinking = false")
-	contains(t, fetch(n.endpoint(), "/v1/models", "").body, `"id":"m:fast"`)
+	expect.Contains(t, fetch(n.endpoint(), "/v1/models", "").body, `"id":"m:fast"`)
 	answered(t, fetch(n.endpoint(), "/v1/completions", `{"prompt": "a", "model": "m:fast", "chat_template_kwargs": {"lang": "fr"}}`), http.StatusOK)
 	got := n.received(n.worker("m/0").PID)[0].Body
-	contains(t, got, `"prompt": "a", "model": "m", `)
-	equal(t, "the merged table", gjson.Get(got, "chat_template_kwargs.[lang,enable_thinking]").Raw, `["fr",false]`)
+	expect.Contains(t, got, `"prompt": "a", "model": "m", `)
+	expect.Equal(t, "the merged table", gjson.Get(got, "chat_template_kwargs.[lang,enable_thinking]").Raw, `["fr",false]`)
 }
 
 func TestG3ConversationsSpreadOverWorkersAndStayWhereTheyBegan(t *testing.T) {
@@ -99,7 +101,7 @@ func TestG3ConversationsSpreadOverWorkersAndStayWhereTheyBegan(t *testing.T) {
 				homes[conversation] = worker
 				counts[worker]++
 			}
-			equal(t, fmt.Sprintf("turn %d of conversation %d", turns, conversation), worker, homes[conversation])
+			expect.Equal(t, fmt.Sprintf("turn %d of conversation %d", turns, conversation), worker, homes[conversation])
 		}
 	}
 	if counts["m/0"] < 10 || counts["m/1"] < 10 {
@@ -112,7 +114,7 @@ func TestTCPSpeaksTLSAndTheUnixSocketDoesNot(t *testing.T) {
 	donor := httptest.NewTLSServer(nil) // for its certificate
 	defer donor.Close()
 	key, err := x509.MarshalPKCS8PrivateKey(donor.TLS.Certificates[0].PrivateKey)
-	must(t, err)
+	expect.OK(t, err)
 	n := newNode(t, "gateway = { tls_cert = '../cert.pem', tls_key = '../key.pem' }\n[models.m]\nmodel = 'org/m'")
 	n.write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: donor.Certificate().Raw})))
 	n.write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
@@ -120,9 +122,9 @@ func TestTCPSpeaksTLSAndTheUnixSocketDoesNot(t *testing.T) {
 	n.ctl("start")
 
 	resp, err := donor.Client().Get(n.endpoint() + "/ready") // this client checks the certificate
-	must(t, err)
+	expect.OK(t, err)
 	defer resp.Body.Close()
-	equal(t, "it is secure and ready", resp.TLS != nil && resp.StatusCode == http.StatusOK, true)
+	expect.Equal(t, "it is secure and ready", resp.TLS != nil && resp.StatusCode == http.StatusOK, true)
 	answered(t, fetch(n.status().Endpoints[1], "/ready", ""), http.StatusOK)
 	n.ctl("chat", "Hello")
 }

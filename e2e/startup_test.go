@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -16,9 +17,9 @@ func TestA2StoppingDuringWarmUpLeavesNoOrphans(t *testing.T) {
 	n := newNode(t, "[models.m]\nmodel = 'org/m'\nenv.ENGINESIM_FAULTS = 'children;ignore-sigterm;wait-for:$DIR/never'")
 	n.start()
 	n.awaitWorker("m/0", saying("loading weights"))
-	equal(t, "processes", len(n.processes()), 3)
-	equal(t, "what stop says", n.ctl("stop", "m"), "m is stopped\n")
-	equal(t, "processes left", n.processes(), nil)
+	expect.Equal(t, "processes", len(n.processes()), 3)
+	expect.Equal(t, "what stop says", n.ctl("stop", "m"), "m is stopped\n")
+	expect.Equal(t, "processes left", n.processes(), nil)
 }
 
 func TestA6AStartThatCannotSucceedIsExplainedAndDoesNotLoop(t *testing.T) {
@@ -35,15 +36,15 @@ func TestA6AStartThatCannotSucceedIsExplainedAndDoesNotLoop(t *testing.T) {
 			n := newNode(t, "[models.m]\nmodel = 'org/m'\nenv.ENGINESIM_FAULTS = 'fail:"+fault+"'")
 			n.start()
 			w := n.awaitWorker("m/0", in(fleet.Failed))
-			contains(t, w.Error, mend)
+			expect.Contains(t, w.Error, mend)
 			if !w.RetryAt.IsZero() || w.ErrorLine == "" {
 				t.Errorf("want the engine's line and no retry, got %+v", w)
 			}
-			contains(t, n.ctl("status"), w.ErrorLine, "will not be tried again")
+			expect.Contains(t, n.ctl("status"), w.ErrorLine, "will not be tried again")
 			r := n.complete("m", "hello")
 			answered(t, r, http.StatusServiceUnavailable)
-			contains(t, r.body, "failed to start")
-			lacks(t, r.body, w.ErrorLine)
+			expect.Contains(t, r.body, "failed to start")
+			expect.Lacks(t, r.body, w.ErrorLine)
 		})
 	}
 }
@@ -57,11 +58,11 @@ func TestA7EveryAttemptKeepsItsOwnLog(t *testing.T) {
 	n.awaitWorker("m/0", readyAt(4))
 	for i, word := range words {
 		log := n.ctl("logs", "m/0", "--attempt", strconv.Itoa(i+1))
-		contains(t, log, word)
-		lacks(t, log, words[(i+1)%3])
+		expect.Contains(t, log, word)
+		expect.Lacks(t, log, words[(i+1)%3])
 	}
 	for i, delay := range []string{"1s", "2s", "4s"} {
-		contains(t, n.events("failed")[i].Message, "next try in "+delay)
+		expect.Contains(t, n.events("failed")[i].Message, "next try in "+delay)
 	}
 }
 
@@ -73,7 +74,7 @@ func TestB3ASlowStartThatMakesProgressIsWaitedFor(t *testing.T) {
 		stall_timeout = "3s"
 		env = { ENGINESIM_FAULTS = "progress-bar", ENGINESIM_LOAD_TIME = "9s" }`)
 	n.start()
-	contains(t, n.awaitWorker("m/0", saying("%")).Detail, "loading weights")
+	expect.Contains(t, n.awaitWorker("m/0", saying("%")).Detail, "loading weights")
 	n.awaitWorker("m/0", readyAt(1))
 }
 
@@ -82,9 +83,9 @@ func TestB4AStartThatHangsIsStoppedWithItsStepAndLastLine(t *testing.T) {
 	n := newNode(t, "[models.m]\nmodel = 'org/m'\nstall_timeout = '3s'\nenv.ENGINESIM_FAULTS = 'say:NCCL INFO Init START;hang'")
 	n.start()
 	w := n.awaitWorker("m/0", func(w api.Worker) bool { return w.FailedStarts > 0 })
-	contains(t, w.Error, "no progress", "while reading the configuration", "`stall_timeout`")
-	contains(t, w.ErrorLine, "NCCL INFO Init START")
-	equal(t, "the engine lives", alive(n.engines()[0].PID), false)
+	expect.Contains(t, w.Error, "no progress", "while reading the configuration", "`stall_timeout`")
+	expect.Contains(t, w.ErrorLine, "NCCL INFO Init START")
+	expect.Equal(t, "the engine lives", alive(n.engines()[0].PID), false)
 }
 
 func TestB5AWaitingCommandFailsAsSoonAsTheEngineDoes(t *testing.T) {
@@ -94,15 +95,15 @@ func TestB5AWaitingCommandFailsAsSoonAsTheEngineDoes(t *testing.T) {
 	n.start()
 	n.awaitReady()
 	o := n.run("restart", "m")
-	equal(t, "exit status", o.code, 1)
-	contains(t, o.stderr, "m/0 failed to start", "no such tokenizer", "launcherctl logs m/0 --attempt 2")
+	expect.Equal(t, "exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "m/0 failed to start", "no such tokenizer", "launcherctl logs m/0 --attempt 2")
 }
 
 func TestB7AStrayErrorLineDoesNotFailAStart(t *testing.T) {
 	t.Parallel()
 	n := serve(t, "[models.m]\nmodel = 'org/m'\nenv.ENGINESIM_FAULTS = 'stray-error'")
-	contains(t, n.ctl("logs"), "ERROR", "Traceback")
-	equal(t, "attempt", n.worker("m/0").Attempt, 1)
+	expect.Contains(t, n.ctl("logs"), "ERROR", "Traceback")
+	expect.Equal(t, "attempt", n.worker("m/0").Attempt, 1)
 }
 
 func TestAMissingEngineIsExplained(t *testing.T) {
@@ -110,8 +111,8 @@ func TestAMissingEngineIsExplained(t *testing.T) {
 	n := newNode(t, "[runtimes.gone]\ncommand = '/nowhere/vllm'\n[models.m]\nmodel = 'org/m'\nruntime = 'gone'")
 	n.start()
 	w := n.awaitWorker("m/0", in(fleet.Failed))
-	contains(t, w.Error, "/nowhere/vllm", "`command`")
-	equal(t, "it is given up on", w.RetryAt.IsZero(), true)
+	expect.Contains(t, w.Error, "/nowhere/vllm", "`command`")
+	expect.Equal(t, "it is given up on", w.RetryAt.IsZero(), true)
 }
 
 func TestC6OneReplicaFillsTheCachesBeforeTheRestBegin(t *testing.T) {
@@ -119,7 +120,7 @@ func TestC6OneReplicaFillsTheCachesBeforeTheRestBegin(t *testing.T) {
 	n := newNode(t, "[models.m]\nmodel = 'org/m'\nreplicas = 4\nenv.ENGINESIM_FAULTS = 'wait-for:$DIR/compiled'")
 	n.start()
 	n.awaitWorker("m/0", saying("loading weights"))
-	contains(t, n.worker("m/3").Detail, "waiting for m/0")
+	expect.Contains(t, n.worker("m/3").Detail, "waiting for m/0")
 	n.write("compiled", "")
 	n.awaitReady()
 	n.ctl("restart", "m/2")
@@ -129,7 +130,7 @@ func TestC6OneReplicaFillsTheCachesBeforeTheRestBegin(t *testing.T) {
 		if e.Started.Before(engines[0].Ready) {
 			t.Error("a replica began before the first was ready")
 		}
-		equal(t, "the folder that caches are under", e.Env["HOME"]+e.Env["VLLM_CACHE_ROOT"], n.dir)
+		expect.Equal(t, "the folder that caches are under", e.Env["HOME"]+e.Env["VLLM_CACHE_ROOT"], n.dir)
 	}
 }
 
@@ -141,17 +142,17 @@ func TestRestartReplacesWorkersOneAtATimeAndCutsNoRequest(t *testing.T) {
 	go func() { restarted <- n.run("restart") }()
 
 	n.awaitWorker("m/0", in(fleet.Draining))
-	equal(t, "the other worker", n.worker("m/1").State, fleet.Ready)
+	expect.Equal(t, "the other worker", n.worker("m/1").State, fleet.Ready)
 	answered(t, n.complete("m", "hello"), http.StatusOK)
 	answered(t, first(), http.StatusOK)
 	answered(t, second(), http.StatusOK)
-	equal(t, "what restart says", (<-restarted).stdout, "m is ready\n")
+	expect.Equal(t, "what restart says", (<-restarted).stdout, "m is ready\n")
 
 	readied, drained := n.events("ready")[2], n.events("draining")[1]
 	if readied.Worker != "m/0" || drained.Seq < readied.Seq {
 		t.Errorf("%s came before %s", drained.Message, readied.Message)
 	}
-	equal(t, "crashes", len(n.events("crashed")), 0)
+	expect.Equal(t, "crashes", len(n.events("crashed")), 0)
 }
 
 func TestARestartThatFailsLeavesTheOtherWorkersServing(t *testing.T) {
@@ -160,8 +161,8 @@ func TestARestartThatFailsLeavesTheOtherWorkersServing(t *testing.T) {
 	n.write("script", "\n\nfail:model-not-found\n")
 	n.start()
 	n.awaitReady()
-	equal(t, "exit status", n.run("restart").code, 1)
-	equal(t, "the model", n.model("m").State, "degraded")
+	expect.Equal(t, "exit status", n.run("restart").code, 1)
+	expect.Equal(t, "the model", n.model("m").State, "degraded")
 	answered(t, n.complete("m", "hello"), http.StatusOK)
 
 	n.write("script", "\n")
@@ -176,11 +177,11 @@ func TestAStoppedModelStaysStoppedUntilItIsStarted(t *testing.T) {
 	n := serve(t, "[models.m]\nmodel = 'org/m'\naliases = ['chat']")
 	n.ctl("stop", "chat")
 	n.restartDaemon()
-	equal(t, "state", n.model("m").State, "stopped")
+	expect.Equal(t, "state", n.model("m").State, "stopped")
 	r := n.complete("m", "hello")
 	answered(t, r, http.StatusServiceUnavailable)
-	contains(t, r.body, "stopped")
-	equal(t, "its log is still there", strings.Contains(n.ctl("logs", "m"), "Application startup complete"), true)
+	expect.Contains(t, r.body, "stopped")
+	expect.Equal(t, "its log is still there", strings.Contains(n.ctl("logs", "m"), "Application startup complete"), true)
 	n.ctl("start", "m")
 	answered(t, n.complete("m", "hello"), http.StatusOK)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
@@ -17,20 +18,20 @@ func TestAStateFolderOfFormatVersion1OpensWhole(t *testing.T) {
 	n.write("topo.txt", "\tGPU0\tGPU1\tGPU2\nGPU0\tX\tNV18\tNV18\nGPU1\tNV18\tX\tNV18\nGPU2\tNV18\tNV18\tX\n")
 	n.fakeGPUs(nvmltest.Node{GPUs: 3})
 	files, err := filepath.Glob("testdata/state-v1/*.json")
-	must(t, err)
+	expect.OK(t, err)
 	for _, file := range files {
 		text, err := os.ReadFile(file)
-		must(t, err)
+		expect.OK(t, err)
 		n.write("state/"+filepath.Base(file), strings.ReplaceAll(string(text), "$ENGINE", program("enginesim")))
 	}
 	n.start()
 	n.awaitState("m", "ready")
-	equal(t, "the model that was stopped", n.model("paused").State, "stopped")
-	contains(t, n.ctl("status"), "GPU 2 is cordoned (fan swap)")
-	equal(t, "the events of earlier changes", len(n.events("applied")), 1)
+	expect.Equal(t, "the model that was stopped", n.model("paused").State, "stopped")
+	expect.Contains(t, n.ctl("status"), "GPU 2 is cordoned (fan swap)")
+	expect.Equal(t, "the events of earlier changes", len(n.events("applied")), 1)
 	answered(t, n.complete("m", "hello"), http.StatusUnauthorized)
 	answered(t, fetch(n.endpoint(), "/v1/completions", completion("m", "hello"), bearer("team")...), http.StatusOK)
 
 	n.ctl("rollback")
-	contains(t, n.read("state/workers/m.0/2/spec.json"), `"--seed",`, `"2"`)
+	expect.Contains(t, n.read("state/workers/m.0/2/spec.json"), `"--seed",`, `"2"`)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
@@ -21,16 +22,16 @@ func TestA4MemoryThatDoesNotComeBackIsReportedWithItsHolder(t *testing.T) {
 	n := serveOn(t, nvmltest.Node{GPUs: 2}, modelWith("m", "devices = [1]")+modelWith("other", "devices = [0]"))
 	n.fakeGPUs(nvmltest.Node{GPUs: 2, Cards: map[int]nvmltest.Card{1: {UsedMiB: 75000, PID: 4242, Process: "VLLM::EngineCore"}}})
 	n.ctl("stop", "m")
-	contains(t, n.ctl("status"), "GPU 1: since m/0 left it, 73 GiB is still held", "pid 4242")
+	expect.Contains(t, n.ctl("status"), "GPU 1: since m/0 left it, 73 GiB is still held", "pid 4242")
 	o := n.run("start", "m")
-	equal(t, "exit status", o.code, 1)
-	contains(t, o.stderr, "1 is filled by VLLM::EngineCore, pid 4242")
-	equal(t, "engines that were started", len(n.engines()), 2)
+	expect.Equal(t, "exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "1 is filled by VLLM::EngineCore, pid 4242")
+	expect.Equal(t, "engines that were started", len(n.engines()), 2)
 	answered(t, n.complete("other", "hello"), http.StatusOK)
 
 	n.fakeGPUs(nvmltest.Node{GPUs: 2})
 	n.ctl("start", "m")
-	equal(t, "notes", len(n.status().Inventory.Notes), 0)
+	expect.Equal(t, "notes", len(n.status().Inventory.Notes), 0)
 }
 
 func TestA8ACrashedDaemonForgetsNoWorkerAndSignalsNoStranger(t *testing.T) {
@@ -42,9 +43,9 @@ func TestA8ACrashedDaemonForgetsNoWorkerAndSignalsNoStranger(t *testing.T) {
 
 	stranger := exec.Command("cat")
 	lifeline, err := stranger.StdinPipe()
-	must(t, err)
-	must(t, stranger.Start())
-	must(t, syscall.Kill(shim, syscall.SIGKILL))
+	expect.OK(t, err)
+	expect.OK(t, stranger.Start())
+	expect.OK(t, syscall.Kill(shim, syscall.SIGKILL))
 	n.await("the engine has followed its shim", func() bool { return !alive(stale) })
 	n.write("state/workers/stale.0/1/pids.json", fmt.Sprintf(`{"version":1,"data":{"shim":%d,"engine":%[1]d}}`, stranger.Process.Pid))
 
@@ -53,30 +54,30 @@ func TestA8ACrashedDaemonForgetsNoWorkerAndSignalsNoStranger(t *testing.T) {
 		answered(t, n.complete("m", "hello"), http.StatusOK)
 	}
 	for i, w := range n.model("m").Workers {
-		equal(t, w.ID+"'s pid", w.PID, before[i].PID)
-		equal(t, w.ID+"'s requests", len(n.received(w.PID)), 1)
+		expect.Equal(t, w.ID+"'s pid", w.PID, before[i].PID)
+		expect.Equal(t, w.ID+"'s requests", len(n.received(w.PID)), 1)
 	}
 	n.awaitWorker("stale/0", readyAt(2))
-	equal(t, "engines", n.runningEngines(), 3)
-	must(t, lifeline.Close())
-	must(t, stranger.Wait())
+	expect.Equal(t, "engines", n.runningEngines(), 3)
+	expect.OK(t, lifeline.Close())
+	expect.OK(t, stranger.Wait())
 }
 
 func TestWhatFailedWhileNoDaemonRanIsReportedOnce(t *testing.T) {
 	t.Parallel()
 	n := serve(t, modelWith("before")+modelWith("engine")+modelWith("shim")+modelWith("stopped"))
 	n.ctl("stop", "stopped")
-	must(t, syscall.Kill(n.worker("before/0").PID, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(n.worker("before/0").PID, syscall.SIGKILL))
 	n.awaitWorker("before/0", readyAt(2))
 	n.await("that crash is stored", func() bool { return strings.Contains(n.read("state/events.json"), `"crashed"`) })
 	engine, other := n.worker("engine/0").PID, n.worker("shim/0").PID
 	shims := []int{parentOf(t, engine), parentOf(t, other)}
 	_ = n.signal(syscall.SIGKILL)
-	must(t, syscall.Kill(engine, syscall.SIGKILL))
-	must(t, syscall.Kill(shims[1], syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(engine, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(shims[1], syscall.SIGKILL))
 	n.await("both shims have ended", func() bool { return !slices.ContainsFunc(shims, alive) })
 	scratch := gjson.Get(n.read("state/workers/engine.0/1/spec.json"), "data.scratch").Str
-	must(t, os.Mkdir(scratch, 0o700)) // as a shim leaves it that is killed at its last step
+	expect.OK(t, os.Mkdir(scratch, 0o700)) // as a shim leaves it that is killed at its last step
 
 	n.start()
 	n.awaitWorker("engine/0", readyAt(2))
@@ -86,19 +87,19 @@ func TestWhatFailedWhileNoDaemonRanIsReportedOnce(t *testing.T) {
 	if len(crashes) != 3 {
 		t.Fatalf("got the crashes %+v", crashes)
 	}
-	contains(t, crashes[1].Message, "engine/0 crashed while launcherd was not running: ", "SIGKILL")
-	contains(t, crashes[2].Message, "shim/0 crashed while launcherd was not running: its shim was killed")
-	equal(t, "failed starts", len(n.events("failed")), 0)
+	expect.Contains(t, crashes[1].Message, "engine/0 crashed while launcherd was not running: ", "SIGKILL")
+	expect.Contains(t, crashes[2].Message, "shim/0 crashed while launcherd was not running: its shim was killed")
+	expect.Equal(t, "failed starts", len(n.events("failed")), 0)
 	_, err := os.Stat(scratch)
-	equal(t, "its scratch folder is gone", errors.Is(err, os.ErrNotExist), true)
+	expect.Equal(t, "its scratch folder is gone", errors.Is(err, os.ErrNotExist), true)
 }
 
 func TestAFrozenShimKeepsNoDeadEngineFromBeingReplaced(t *testing.T) {
 	t.Parallel()
 	n := serve(t, modelWith("m"))
 	engine := n.worker("m/0").PID
-	must(t, syscall.Kill(parentOf(t, engine), syscall.SIGSTOP))
-	must(t, syscall.Kill(engine, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(parentOf(t, engine), syscall.SIGSTOP))
+	expect.OK(t, syscall.Kill(engine, syscall.SIGKILL))
 	n.awaitWorker("m/0", readyAt(2))
-	equal(t, "crashes", len(n.events("crashed")), 1)
+	expect.Equal(t, "crashes", len(n.events("crashed")), 1)
 }

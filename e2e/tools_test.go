@@ -13,9 +13,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 )
 
 // An outcome is how a command ended.
@@ -40,7 +39,7 @@ func execute(t testing.TB, cmd *exec.Cmd) outcome {
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
-		must(t, err)
+		expect.OK(t, err)
 	}
 	return outcome{cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
 }
@@ -57,7 +56,7 @@ func (n *node) ctl(args ...string) string {
 
 func decode[T any](t testing.TB, text string) (v T) {
 	t.Helper()
-	must(t, json.Unmarshal([]byte(text), &v))
+	expect.OK(t, json.Unmarshal([]byte(text), &v))
 	return v
 }
 
@@ -141,36 +140,6 @@ func flagValue(args []string, name string) string {
 	return ""
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func contains(t testing.TB, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%.3000s", part, text)
-		}
-	}
-}
-
-func lacks(t testing.TB, text, part string) {
-	t.Helper()
-	if strings.Contains(text, part) {
-		t.Errorf("%q is in:\n%.3000s", part, text)
-	}
-}
-
 func answered(t testing.TB, r reply, status int) {
 	t.Helper()
 	if r.err != nil || r.status != status {
@@ -181,6 +150,6 @@ func answered(t testing.TB, r reply, status int) {
 func modeOf(t testing.TB, path string) os.FileMode {
 	t.Helper()
 	info, err := os.Stat(path)
-	must(t, err)
+	expect.OK(t, err)
 	return info.Mode().Perm()
 }

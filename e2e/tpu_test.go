@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/tputest"
 )
@@ -55,7 +56,7 @@ func TestEachTPUGenerationIsSplitIntoValidGroups(t *testing.T) {
 		{"v7x", 4, 8, []string{"[0 1 2 3] tpu7x-8"}},
 	} {
 		n, _ := tpuNode(t, c.generation, c.chips, fmt.Sprintf("models.m = { model = 'org/m', replicas = 'fill', tensor_parallel = %d }", c.tensor))
-		equal(t, fmt.Sprint(c.chips, " x ", c.generation), n.plannedChips(), c.want)
+		expect.Equal(t, fmt.Sprint(c.chips, " x ", c.generation), n.plannedChips(), c.want)
 	}
 }
 
@@ -63,43 +64,43 @@ func TestATPUHostCanBeSavedRestrictedAndNamedByChip(t *testing.T) {
 	t.Parallel()
 	n, _ := tpuNode(t, "v7x", 4, "models.m = { model = 'org/m', tensor_parallel = 4, devices = [2, 3] }")
 	want := []string{"[2 3] tpu7x-8 2,3 1,2,1 8478 8433"}
-	equal(t, "from sysfs", n.plannedChips(), want)
+	expect.Equal(t, "from sysfs", n.plannedChips(), want)
 
 	n.write("saved.json", n.ctl("devices", "--json"))
 	n.write("conf.d/host.toml", `devices.topology = "$DIR/saved.json"`)
-	equal(t, "from a saved inventory", n.plannedChips(), want)
+	expect.Equal(t, "from a saved inventory", n.plannedChips(), want)
 
 	n.configure("models.m = { model = 'org/m', tensor_parallel = 4 }")
 	n.setenv("TPU_VISIBLE_CHIPS=1,2,3")
-	equal(t, "within an inherited list", n.plannedChips(), want)
+	expect.Equal(t, "within an inherited list", n.plannedChips(), want)
 }
 
 func TestAHostWithOnlyOtherDevicesHasNoTPU(t *testing.T) {
 	t.Parallel()
 	n, host := tpuNode(t, "v6e", 0, "models.m.model = 'org/m'")
 	host.AddFunction("0000:01:00.0", "0x1da3", "0x006f", 0, 7)
-	equal(t, "the plan", n.plannedChips(), []string{"[]"})
+	expect.Equal(t, "the plan", n.plannedChips(), []string{"[]"})
 }
 
 func TestWhoeverHoldsAChipIsNamedAndWaitedFor(t *testing.T) {
 	t.Parallel()
 	n, host := tpuNode(t, "v6e", 4, "models.m = { model = 'org/m', replicas = 2, tensor_parallel = 2 }")
 	chip, err := os.Open(host.File("vfio/38"))
-	must(t, err)
+	expect.OK(t, err)
 	holder := exec.CommandContext(t.Context(), "sleep", "600")
 	holder.Stdin = chip
-	must(t, errors.Join(holder.Start(), chip.Close()))
-	contains(t, n.ctl("devices"), "TPU v6e", "32 GiB", fmt.Sprint("sleep pid ", holder.Process.Pid))
+	expect.OK(t, errors.Join(holder.Start(), chip.Close()))
+	expect.Contains(t, n.ctl("devices"), "TPU v6e", "32 GiB", fmt.Sprint("sleep pid ", holder.Process.Pid))
 
 	n.start()
-	equal(t, "the first worker's chips", n.awaitWorker("m/0", in(fleet.Ready)).Devices, []int{2, 3})
+	expect.Equal(t, "the first worker's chips", n.awaitWorker("m/0", in(fleet.Ready)).Devices, []int{2, 3})
 	n.awaitWorker("m/1", saying(fmt.Sprint("1 is held by sleep, pid ", holder.Process.Pid)))
-	must(t, holder.Process.Kill())
+	expect.OK(t, holder.Process.Kill())
 	_ = holder.Wait()
 	n.ctl("start", "m")
 	n.awaitReady()
 	answered(t, n.complete("m", "hello"), http.StatusOK)
-	equal(t, "the second worker's chips", n.engine("m/1").Env["TPU_VISIBLE_CHIPS"], "0,1")
+	expect.Equal(t, "the second worker's chips", n.engine("m/1").Env["TPU_VISIBLE_CHIPS"], "0,1")
 }
 
 // Each variable keeps libtpu or tpu-inference from the cloud's metadata service.
@@ -108,13 +109,13 @@ func TestNoTPUEngineIsRunWithoutBeingToldWhatItsHostIs(t *testing.T) {
 	for _, chips := range []int{4, 0} {
 		n, _ := tpuNode(t, "v6e", chips, "")
 		n.write("engine.sh", fmt.Sprintf("#!/bin/sh\necho \"$TPU_SKIP_MDS_QUERY $TPU_NAME $TPU_WORKER_ID ${TPU_ACCELERATOR_TYPE:+type}\" >>$DIR/runs\nexec %q \"$@\"\n", program("enginesim")))
-		must(t, os.Chmod(n.path("engine.sh"), 0o755))
+		expect.OK(t, os.Chmod(n.path("engine.sh"), 0o755))
 		command := tputest.Runtime(t, n.path("venv"), n.path("engine.sh"), "vllm_tpu-0.32.0")
 		n.start()
 		n.write("weights/config.json", "{}")
 		n.configure(fmt.Sprintf("runtimes.tpu.command = [%q]\nmodels.m = { model = '$DIR/weights', runtime = 'tpu' }", command))
 		n.ctl("apply")
-		equal(t, "the trial of the flags and the worker", n.read("runs"), strings.Repeat("1 localhost 0 type\n", 2))
+		expect.Equal(t, "the trial of the flags and the worker", n.read("runs"), strings.Repeat("1 localhost 0 type\n", 2))
 	}
 }
 
@@ -128,8 +129,8 @@ func TestC13AnEngineThatFallsBackToTheCPUIsNotReady(t *testing.T) {
 		env.ENGINESIM_FAULTS = "say:%s; say:WARNING:absl:No GPU/TPU found, falling back to CPU."`, busy))
 	n.start()
 	w := n.awaitWorker("m/0", func(w api.Worker) bool { return w.FailedStarts > 0 })
-	contains(t, w.Error, "the TPU is in use", "/tmp/libtpu_lockfile")
-	contains(t, w.ErrorLine, "libtpu.so already in use")
+	expect.Contains(t, w.Error, "the TPU is in use", "/tmp/libtpu_lockfile")
+	expect.Contains(t, w.ErrorLine, "libtpu.so already in use")
 	answered(t, n.complete("m", "hello"), http.StatusServiceUnavailable)
-	equal(t, "times that it was called ready", len(n.events("ready")), 0)
+	expect.Equal(t, "times that it was called ready", len(n.events("ready")), 0)
 }

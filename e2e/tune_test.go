@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/nvmlprobe/nvmltest"
 	"launcherd/internal/tune/sweep"
@@ -59,7 +60,7 @@ func (n *node) heldSweep() (cmd *exec.Cmd, said *strings.Builder) {
 	n.write("held.jsonl", `{"prompt": "[[sim:hold:$DIR/never]]"}`)
 	cmd, said = n.command(n.brief("sweep", "--max-num-seqs=7", "--requests", n.path("held.jsonl"), "--offline")...), new(strings.Builder)
 	cmd.Stderr = said
-	must(n.t, cmd.Start())
+	expect.OK(n.t, cmd.Start())
 	n.t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 	return cmd, said
 }
@@ -75,30 +76,30 @@ func TestASweepChoosesAppliesAndIsShownByPlan(t *testing.T) {
 	n := sweptNode(t, "replicas = 2")
 	n.write("requests.jsonl", `{"messages": [{"role": "user", "content": "a private matter"}], "max_tokens": 8}`)
 	args := n.brief("sweep", "--max-num-seqs=16", "--requests", n.path("requests.jsonl"), "--json")
-	equal(t, "the choice", decode[sweep.Analysis](t, n.ctl(args...)).Flags, []string{"--max-num-seqs", "16"})
-	equal(t, "the slots after the sweep", n.slots(), []string{"3", "3"})
-	equal(t, "the other worker's attempt", n.worker("m/1").Attempt, 1)
+	expect.Equal(t, "the choice", decode[sweep.Analysis](t, n.ctl(args...)).Flags, []string{"--max-num-seqs", "16"})
+	expect.Equal(t, "the slots after the sweep", n.slots(), []string{"3", "3"})
+	expect.Equal(t, "the other worker's attempt", n.worker("m/1").Attempt, 1)
 	for name := range strings.FieldsSeq("summary.csv request-results.csv traffic-samples.csv system-metrics.csv run-evidence.csv run-config.json analysis.json report.html runs/001.json") {
-		contains(t, n.read("out/"+name), "\n")
-		lacks(t, n.read("out/"+name), "private matter")
+		expect.Contains(t, n.read("out/"+name), "\n")
+		expect.Lacks(t, n.read("out/"+name), "private matter")
 	}
 
 	runs := n.read("out/run-evidence.csv")
 	n.ctl(append(args, "--apply")...)
-	equal(t, "the runs after --apply", n.read("out/run-evidence.csv"), runs)
-	equal(t, "the tuned slots", n.slots(), []string{"16", "16"})
-	contains(t, n.ctl("plan"), "m/1 is running", "the tuned flags --max-num-seqs 16", "4 tokens in and 8 out")
+	expect.Equal(t, "the runs after --apply", n.read("out/run-evidence.csv"), runs)
+	expect.Equal(t, "the tuned slots", n.slots(), []string{"16", "16"})
+	expect.Contains(t, n.ctl("plan"), "m/1 is running", "the tuned flags --max-num-seqs 16", "4 tokens in and 8 out")
 	n.restartDaemon()
-	equal(t, "the slots under a new daemon", n.slots(), []string{"16", "16"})
+	expect.Equal(t, "the slots under a new daemon", n.slots(), []string{"16", "16"})
 
 	n.configure(strings.Replace(sweptModel, "seqs 3", "seqs 5", 1))
-	contains(t, n.ctl("plan"), "its tuned flags are not in force")
+	expect.Contains(t, n.ctl("plan"), "its tuned flags are not in force")
 	n.ctl("apply")
-	equal(t, "the slots after an edit", n.slots(), []string{"5"})
+	expect.Equal(t, "the slots after an edit", n.slots(), []string{"5"})
 	n.ctl("rollback")
-	equal(t, "the slots after its rollback", n.slots(), []string{"16", "16"})
+	expect.Equal(t, "the slots after its rollback", n.slots(), []string{"16", "16"})
 	n.ctl("tune", "reset", "m")
-	equal(t, "the slots after a reset", n.slots(), []string{"3", "3"})
+	expect.Equal(t, "the slots after a reset", n.slots(), []string{"3", "3"})
 }
 
 func TestASweepThatIsKilledLeavesTheModelItsOwnSettings(t *testing.T) {
@@ -106,19 +107,19 @@ func TestASweepThatIsKilledLeavesTheModelItsOwnSettings(t *testing.T) {
 	n := sweptNode(t, "")
 	kill := func(cmd *exec.Cmd, when string) {
 		t.Helper()
-		must(t, cmd.Process.Kill())
+		expect.OK(t, cmd.Process.Kill())
 		_ = cmd.Wait()
-		equal(t, "the slots after a kill "+when, n.slots(), []string{"3"})
+		expect.Equal(t, "the slots after a kill "+when, n.slots(), []string{"3"})
 		answered(t, n.complete("m", "hello"), 200)
 	}
 
 	release := n.hold("m")
-	contains(t, n.run(n.brief("sweep", "--max-num-seqs=7")...).stderr, "no second worker", "--offline")
+	expect.Contains(t, n.run(n.brief("sweep", "--max-num-seqs=7")...).stderr, "no second worker", "--offline")
 	cmd, _ := n.heldSweep()
 	n.awaitWorker("m/0", in(fleet.Draining))
 	kill(cmd, "in the drain")
 	answered(t, release(), 200)
-	equal(t, "the attempt after a drain that was called off", n.worker("m/0").Attempt, 1)
+	expect.Equal(t, "the attempt after a drain that was called off", n.worker("m/0").Attempt, 1)
 
 	n.write("script", "wait-for:$DIR/never\n\n")
 	cmd, _ = n.heldSweep()
@@ -129,18 +130,18 @@ func TestASweepThatIsKilledLeavesTheModelItsOwnSettings(t *testing.T) {
 	n.awaitSweepsRequest()
 	refusal := n.complete("m", "hello")
 	answered(t, refusal, 503)
-	contains(t, refusal.body, "it is being tuned")
-	contains(t, n.ctl("status"), "tuning", "a sweep has it")
-	contains(t, n.run("tune", "reset").stderr, "a sweep of m is under way")
+	expect.Contains(t, refusal.body, "it is being tuned")
+	expect.Contains(t, n.ctl("status"), "tuning", "a sweep has it")
+	expect.Contains(t, n.run("tune", "reset").stderr, "a sweep of m is under way")
 	kill(cmd, "in a run")
 
 	cmd, said := n.heldSweep()
 	n.awaitSweepsRequest()
 	_ = n.signal(syscall.SIGKILL)
 	_ = cmd.Wait()
-	equal(t, "the status of a sweep whose daemon is killed: "+said.String(), cmd.ProcessState.ExitCode(), 1)
+	expect.Equal(t, "the status of a sweep whose daemon is killed: "+said.String(), cmd.ProcessState.ExitCode(), 1)
 	n.start()
-	equal(t, "the slots under the next daemon", n.slots(), []string{"3"})
+	expect.Equal(t, "the slots under the next daemon", n.slots(), []string{"3"})
 }
 
 func TestLiveTrafficStaysOffTheWorkerUnderTest(t *testing.T) {
@@ -151,13 +152,13 @@ func TestLiveTrafficStaysOffTheWorkerUnderTest(t *testing.T) {
 	for range 4 {
 		answered(t, n.complete("m", "hello"), 200)
 	}
-	equal(t, "the other worker's requests", len(n.received(n.worker("m/1").PID)), 4)
+	expect.Equal(t, "the other worker's requests", len(n.received(n.worker("m/1").PID)), 4)
 
 	n.configure(strings.Replace(sweptModel, "seqs 3", "seqs 5", 1))
 	n.ctl("apply")
 	_ = cmd.Wait()
-	contains(t, said.String(), "m has been changed or stopped meanwhile")
-	equal(t, "the slots", n.slots(), []string{"5"})
+	expect.Contains(t, said.String(), "m has been changed or stopped meanwhile")
+	expect.Equal(t, "the slots", n.slots(), []string{"5"})
 }
 
 func TestNeitherARestartNorFewerReplicasLeaveOnlyASweepsWorker(t *testing.T) {
@@ -166,14 +167,14 @@ func TestNeitherARestartNorFewerReplicasLeaveOnlyASweepsWorker(t *testing.T) {
 	cmd, said := n.heldSweep()
 	n.awaitSweepsRequest()
 	for _, target := range []string{"m", "m/0"} {
-		contains(t, n.run("restart", target).stderr, "a sweep of m is under way")
+		expect.Contains(t, n.run("restart", target).stderr, "a sweep of m is under way")
 	}
 
 	n.apply(sweptModel)
 	answered(t, n.complete("m", "hello"), 200)
 	_ = cmd.Wait()
-	contains(t, said.String(), "m has been changed or stopped meanwhile")
-	equal(t, "the slots", n.slots(), []string{"3"})
+	expect.Contains(t, said.String(), "m has been changed or stopped meanwhile")
+	expect.Equal(t, "the slots", n.slots(), []string{"3"})
 }
 
 func TestASweepResumesAndOutlivesAValueThatCannotStart(t *testing.T) {
@@ -182,19 +183,19 @@ func TestASweepResumesAndOutlivesAValueThatCannotStart(t *testing.T) {
 	args := n.brief("sweep", "--max-num-seqs=2,4", "--osl-mean=2", "--json")
 	n.write("script", "fail:tp-heads\n\nwait-for:$DIR/never\n\n")
 	cmd := n.command(args...)
-	must(t, cmd.Start())
+	expect.OK(t, cmd.Start())
 	n.await("the third engine loads", func() bool { return n.read("script") == "\n" })
-	must(t, cmd.Process.Signal(os.Interrupt))
+	expect.OK(t, cmd.Process.Signal(os.Interrupt))
 	_ = cmd.Wait()
-	contains(t, n.read("out/report.html"), "This is unfinished")
+	expect.Contains(t, n.read("out/report.html"), "This is unfinished")
 	n.slots()
 
-	contains(t, n.run(append(args, "--seed=7")...).stderr, `a sweep with another "workload"`)
+	expect.Contains(t, n.run(append(args, "--seed=7")...).stderr, `a sweep with another "workload"`)
 	resumed := n.run(args...)
-	contains(t, resumed.stderr, "resuming after the runs that", "(2)")
+	expect.Contains(t, resumed.stderr, "resuming after the runs that", "(2)")
 	a := decode[sweep.Analysis](t, resumed.stdout)
-	contains(t, a.Choices[0].Points[0].Failure, "the engine does not start")
-	equal(t, "the choice", a.Flags, []string{"--max-num-seqs", "4"})
+	expect.Contains(t, a.Choices[0].Points[0].Failure, "the engine does not start")
+	expect.Equal(t, "the choice", a.Flags, []string{"--max-num-seqs", "4"})
 }
 
 func TestACordonInMidRunIsNotHeldAgainstTheValue(t *testing.T) {
@@ -211,20 +212,20 @@ func TestACordonInMidRunIsNotHeldAgainstTheValue(t *testing.T) {
 	n.awaitWorker("m/0", func(w api.Worker) bool {
 		return w.Benched && w.State == fleet.Ready && w.Devices[0] != gpu && len(n.received(w.PID)) > 0
 	})
-	equal(t, "the slots on the other GPU", flagValue(n.engine("m/0").Args, "--max-num-seqs"), "7")
+	expect.Equal(t, "the slots on the other GPU", flagValue(n.engine("m/0").Args, "--max-num-seqs"), "7")
 
 	n.ctl("cordon", strconv.Itoa(1-gpu))
 	_ = cmd.Wait()
-	equal(t, "the runs that did not count in "+said.String(), strings.Count(said.String(), "this run does not count"), 2)
-	contains(t, said.String(), "cannot place")
-	lacks(t, said.String(), "failed")
+	expect.Equal(t, "the runs that did not count in "+said.String(), strings.Count(said.String(), "this run does not count"), 2)
+	expect.Contains(t, said.String(), "cannot place")
+	expect.Lacks(t, said.String(), "failed")
 }
 
 func TestAChoiceThatCannotStartIsTakenBack(t *testing.T) {
 	t.Parallel()
 	n := sweptNode(t, "replicas = 2")
 	earlier := []string{"--max-num-seqs", "5"}
-	must(t, n.client().Tune(t.Context(), "m", &fleet.Tuned{Flags: earlier}))
+	expect.OK(t, n.client().Tune(t.Context(), "m", &fleet.Tuned{Flags: earlier}))
 	n.slots()
 	args := n.brief("sweep", "--max-num-seqs=16", "--osl-mean=2")
 	n.ctl(args...)
@@ -233,31 +234,31 @@ func TestAChoiceThatCannotStartIsTakenBack(t *testing.T) {
 
 	n.write("script", "fail:tp-heads\n\n")
 	applied := n.run(append(args, "--apply")...)
-	equal(t, "the status", applied.code, 1)
-	contains(t, applied.stderr, "attention heads", "the choice has not been kept")
-	lacks(t, applied.stdout, "now has")
-	equal(t, "the slots", n.slots(), []string{"5", "5"})
-	equal(t, "the tuned flags", n.model("m").Tuned.Flags, earlier)
-	equal(t, "the other worker's attempt", n.worker("m/1").Attempt, other)
+	expect.Equal(t, "the status", applied.code, 1)
+	expect.Contains(t, applied.stderr, "attention heads", "the choice has not been kept")
+	expect.Lacks(t, applied.stdout, "now has")
+	expect.Equal(t, "the slots", n.slots(), []string{"5", "5"})
+	expect.Equal(t, "the tuned flags", n.model("m").Tuned.Flags, earlier)
+	expect.Equal(t, "the other worker's attempt", n.worker("m/1").Attempt, other)
 }
 
 func TestTwoProfilesAreComparedOnTheTrafficServed(t *testing.T) {
 	t.Parallel()
 	n := sweptNode(t, `speculative = { method = "ngram", num_speculative_tokens = 2 }`)
 	args := n.brief("compare", "--b", "--speculative-config off", "--clients=2", "--live")
-	contains(t, n.run(args...).stderr, "too little traffic")
+	expect.Contains(t, n.run(args...).stderr, "too little traffic")
 	n.await("enough has been served", func() bool {
 		answered(t, fetch(n.endpoint(), "/v1/completions", `{"prompt": "twelve bytes", "max_tokens": 1}`), 200)
 		seen, err := n.client().Served(t.Context(), "m")
 		return err == nil && seen.Enough() == nil
 	})
-	contains(t, n.ctl(args...), "Against A, B changes throughput by", "Identical outputs: 100.0% of")
-	contains(t, n.read("out/report.html"), "3 tokens in and 1 out, as in the traffic served")
+	expect.Contains(t, n.ctl(args...), "Against A, B changes throughput by", "Identical outputs: 100.0% of")
+	expect.Contains(t, n.read("out/report.html"), "3 tokens in and 1 out, as in the traffic served")
 	var speculates []bool
 	for _, e := range n.engines() {
 		speculates = append(speculates, slices.Contains(e.Args, "--speculative-config"))
 	}
-	equal(t, "which engines speculated", speculates, []bool{true, true, false, true})
+	expect.Equal(t, "which engines speculated", speculates, []bool{true, true, false, true})
 }
 
 func TestASweepRefusesNonsenseByName(t *testing.T) {
@@ -275,7 +276,7 @@ func TestASweepRefusesNonsenseByName(t *testing.T) {
 		"--duration=0s":                   "--duration",
 	} {
 		o := n.run(append([]string{"tune", "sweep"}, strings.Fields(args)...)...)
-		equal(t, "the status of "+args, o.code, 2)
-		contains(t, o.stderr, want)
+		expect.Equal(t, "the status of "+args, o.code, 2)
+		expect.Contains(t, o.stderr, want)
 	}
 }

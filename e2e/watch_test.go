@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/trend"
 )
 
@@ -16,15 +17,15 @@ func TestAWatchWaitsForTheDaemonAndOutlivesIt(t *testing.T) {
 	n := newNode(t, modelWith("m"))
 	watch := func(file string, flags ...string) (stop func()) {
 		out, err := os.Create(n.path(file))
-		must(t, err)
+		expect.OK(t, err)
 		defer out.Close()
 		cmd := n.command(append([]string{"status", "--watch"}, flags...)...)
 		cmd.Stdout, cmd.Stderr = out, out
-		must(t, cmd.Start())
+		expect.OK(t, cmd.Start())
 		t.Cleanup(func() { _ = cmd.Process.Kill() })
 		return func() {
-			must(t, cmd.Process.Signal(syscall.SIGINT))
-			must(t, cmd.Wait())
+			expect.OK(t, cmd.Process.Signal(syscall.SIGINT))
+			expect.OK(t, cmd.Wait())
 		}
 	}
 	told := func(part string, times int) {
@@ -40,15 +41,15 @@ func TestAWatchWaitsForTheDaemonAndOutlivesIt(t *testing.T) {
 		return strings.Contains(n.read("json"), `"admitted":`)
 	})
 	told("m is ready: ", 1)
-	must(t, n.signal(syscall.SIGTERM))
+	expect.OK(t, n.signal(syscall.SIGTERM))
 	told("launcherd is not running", 2)
 	n.start()
 	told("m/0 has stopped", 1)
 	stopLines()
 	stopJSON()
 
-	lacks(t, n.read("lines"), "\x1b")
-	equal(t, "times that the stop is told of", strings.Count(n.read("lines"), "m/0 has stopped"), 1)
+	expect.Lacks(t, n.read("lines"), "\x1b")
+	expect.Equal(t, "times that the stop is told of", strings.Count(n.read("lines"), "m/0 has stopped"), 1)
 	for line := range strings.Lines(n.read("json")) {
 		g := decode[struct {
 			Error  string

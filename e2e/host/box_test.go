@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"launcherd/internal/expect"
 )
 
 // Paths in every box.
@@ -46,13 +48,13 @@ func boot(t testing.TB, options ...string) *box {
 	holder.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	holder.Stderr = os.Stderr
 	lifeline, err := holder.StdinPipe()
-	must(t, err)
-	must(t, holder.Start())
+	expect.OK(t, err)
+	expect.OK(t, holder.Start())
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("the journal:\n%s", b.try("journalctl", "--output=short-precise", "--no-hostname", "--lines=100").all())
 		}
-		must(t, errors.Join(lifeline.Close(), holder.Wait()))
+		expect.OK(t, errors.Join(lifeline.Close(), holder.Wait()))
 	})
 
 	binds := []string{"--bind-ro", "../..:/mnt/clone", "--bind-ro", prepared(t, "LAUNCHERD_TEST_DEB") + ":" + deb}
@@ -98,7 +100,7 @@ func (b *box) execute(cmd *exec.Cmd) outcome {
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
-		must(b.t, err)
+		expect.OK(b.t, err)
 	}
 	return outcome{cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -35,8 +36,8 @@ func TestA1ACgroupEndsWhatEscapesAKilledShim(t *testing.T) {
 			return engine != ""
 		})
 		cgroup := b.run("grep", "^0::", "/proc/"+engine+"/cgroup")
-		contains(t, cgroup, fmt.Sprintf("/launcherd.service/worker-m.0-%d-", attempt))
-		equal(t, "the cgroups", b.run("find", "/sys/fs/cgroup", "-name", "worker-*", "-printf", `%f\n`), path.Base(cgroup))
+		expect.Contains(t, cgroup, fmt.Sprintf("/launcherd.service/worker-m.0-%d-", attempt))
+		expect.Equal(t, "the cgroups", b.run("find", "/sys/fs/cgroup", "-name", "worker-*", "-printf", `%f\n`), path.Base(cgroup))
 		return engine
 	}
 	killShim := func(attempt int) {
@@ -45,7 +46,7 @@ func TestA1ACgroupEndsWhatEscapesAKilledShim(t *testing.T) {
 		stray := b.run("cat", "/tmp/stray")
 		b.sh("kill -0 " + stray + "; kill -KILL $(awk '/^PPid/ {print $2}' /proc/" + engine + "/status)")
 		ready(attempt + 1)
-		equal(t, "the stray's command", b.try("cat", "/proc/"+stray+"/cmdline").stdout, "")
+		expect.Equal(t, "the stray's command", b.try("cat", "/proc/"+stray+"/cmdline").stdout, "")
 	}
 	daemon := func() string { return b.run("systemctl", "show", "--value", "--property=MainPID", "launcherd") }
 
@@ -68,5 +69,5 @@ func TestA1ACgroupEndsWhatEscapesAKilledShim(t *testing.T) {
 	ready(5)
 
 	b.run("systemctl", "stop", "launcherd")
-	equal(t, "the cgroups after a stop", b.run("find", "/sys/fs/cgroup", "-name", "worker-*"), "")
+	expect.Equal(t, "the cgroups after a stop", b.run("find", "/sys/fs/cgroup", "-name", "worker-*"), "")
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
@@ -18,7 +19,7 @@ import (
 func fromManual(t testing.TB, language string) string {
 	t.Helper()
 	page, err := os.ReadFile("../../docs/slurm.md")
-	must(t, err)
+	expect.OK(t, err)
 	_, rest, _ := strings.Cut(string(page), "```"+language+"\n")
 	block, _, found := strings.Cut(rest, "```")
 	if !found {
@@ -50,7 +51,7 @@ type site struct {
 func bootCluster(t testing.TB, s site) *cluster {
 	t.Helper()
 	driver := nvmltest.Build(t)
-	must(t, os.Chmod(driver, 0o755))
+	expect.OK(t, os.Chmod(driver, 0o755))
 	c := &cluster{gpuFile: filepath.Join(driver, "gpus")}
 	s.gpus.GPUs = cmp.Or(s.gpus.GPUs, 4)
 	s.gpus.Write(t, c.gpuFile)

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"launcherd/internal/expect"
 )
 
 func TestAnImageServesOnceTheServiceIsAllowedWhatCheckPrints(t *testing.T) {
@@ -22,15 +24,15 @@ func TestAnImageServesOnceTheServiceIsAllowedWhatCheckPrints(t *testing.T) {
 		runtimes.default = { image = "/srv/image", env = { HF_HUB_OFFLINE = 1 } }
 		models.sim.model = "org/sim"`)
 	refused := b.try("launcherctl", "apply")
-	contains(t, refused.stderr, "may not make containers", "launcherctl check")
+	expect.Contains(t, refused.stderr, "may not make containers", "launcherctl check")
 
 	advice := b.try("launcherctl", "check").stderr
-	contains(t, advice, "not allowed to use apptainer", "more of the kernel")
+	expect.Contains(t, advice, "not allowed to use apptainer", "more of the kernel")
 	b.sh(strings.Join(regexp.MustCompile(`(?m)^    .*`).FindAllString(advice, -1), "\n"))
 	b.awaitReady()
 	b.run("launcherctl", "chat", "hello")
-	equal(t, "what check has left to say of it", strings.Contains(b.try("launcherctl", "check").stderr, "apptainer"), false)
+	expect.Equal(t, "what check has left to say of it", strings.Contains(b.try("launcherctl", "check").stderr, "apptainer"), false)
 
 	b.run("systemctl", "stop", "launcherd")
-	equal(t, "the processes that are left", len(b.processes()), 0)
+	expect.Equal(t, "the processes that are left", len(b.processes()), 0)
 }

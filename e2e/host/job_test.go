@@ -5,6 +5,8 @@ package host
 import (
 	"strings"
 	"testing"
+
+	"launcherd/internal/expect"
 )
 
 // jobScript reports what it was given, asks the model, and waits for a file. `run` or the task prolog provides the model.
@@ -54,7 +56,7 @@ func (c *cluster) expectJob(job, state string, prints ...string) {
 	if got != state {
 		c.t.Errorf("job %s is %s, not %s:\n%s", job, got, state, output)
 	}
-	contains(c.t, output, prints...)
+	expect.Contains(c.t, output, prints...)
 }
 
 func TestAJobHasAModelOfItsOwnAndLeavesNothing(t *testing.T) {
@@ -63,20 +65,20 @@ func TestAJobHasAModelOfItsOwnAndLeavesNothing(t *testing.T) {
 	jobs := c.submitBoth()
 
 	engines := c.sh(`for p in /proc/[0-9]*; do if grep -qsa 'serve.org/smal[l]' $p/cmdline; then stat -c %U $p; fi; done`)
-	equal(t, "the users of the engines, two for each job", strings.Fields(engines), []string{"alice", "alice", "alice", "alice"})
+	expect.Equal(t, "the users of the engines, two for each job", strings.Fields(engines), []string{"alice", "alice", "alice", "alice"})
 	for _, job := range jobs {
 		env := "/home/alice/env-" + job
 		ask := func(user, header string) string {
 			return c.run(as(user, "curl", "--silent", "--output", "/dev/null", "--write-out", "%{http_code}", "--header", header,
 				"--json", `{"prompt": "Hello"}`, c.sh(". "+env+"; echo $OPENAI_BASE_URL/completions"))...)
 		}
-		equal(t, "the answer to alice", ask("alice", c.sh(". "+env+"; echo Authorization: Bearer $OPENAI_API_KEY")), "200")
-		equal(t, "the answer to bob", ask("bob", "Authorization: Bearer guess"), "401")
+		expect.Equal(t, "the answer to alice", ask("alice", c.sh(". "+env+"; echo Authorization: Bearer $OPENAI_API_KEY")), "200")
+		expect.Equal(t, "the answer to bob", ask("bob", "Authorization: Bearer guess"), "401")
 	}
 	sockets := strings.Fields(c.sh("find /tmp -user alice -type s"))
-	equal(t, "sockets, of launchers and engines", len(sockets), 2+4)
+	expect.Equal(t, "sockets, of launchers and engines", len(sockets), 2+4)
 	for _, path := range append(sockets, "/home/alice/endpoint") {
-		contains(t, c.try(as("bob", "cat", path)...).stderr, "Permission denied")
+		expect.Contains(t, c.try(as("bob", "cat", path)...).stderr, "Permission denied")
 	}
 
 	for _, job := range jobs {
@@ -133,10 +135,10 @@ func TestAJobsStepsShareItsModelAndMistakesFailOnlyTheJob(t *testing.T) {
 	for _, job := range hostile {
 		c.expectJob(job, "FAILED", "it has small, broken")
 	}
-	equal(t, "harm", c.sh("find / -xdev -name harm"), "")
+	expect.Equal(t, "harm", c.sh("find / -xdev -name harm"), "")
 
 	// With no batch script, the tasks all ask at once.
 	keys := c.run(as("alice", "LAUNCHERD_MODEL=small", "sh", "-c", "srun --gres=gpu:1 --ntasks=3 printenv OPENAI_API_KEY | grep ^sk- | uniq -c")...)
-	contains(t, keys, "3 sk-")
+	expect.Contains(t, keys, "3 sk-")
 	c.awaitNothingOfAlice()
 }

@@ -15,13 +15,15 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"launcherd/internal/expect"
 )
 
 // client returns an HTTP client that is on the box's network.
 func (b *box) client(keepAlive bool) *http.Client {
 	b.t.Helper()
 	network, err := os.Open("/proc/" + b.succeed(b.script("pid")) + "/ns/net")
-	must(b.t, err)
+	expect.OK(b.t, err)
 	b.t.Cleanup(func() { network.Close() })
 
 	dial := func(_ context.Context, _, address string) (conn net.Conn, err error) {

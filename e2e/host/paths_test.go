@@ -5,14 +5,16 @@ package host
 import (
 	"strings"
 	"testing"
+
+	"launcherd/internal/expect"
 )
 
 // mend runs the commands that a refused apply prints, which must name the parts.
 func (b *box) mend(parts ...string) {
 	b.t.Helper()
 	refused := b.try("launcherctl", "apply")
-	equal(b.t, "the exit status of apply", refused.code, 1)
-	contains(b.t, refused.stderr, append(parts, "Nothing has been changed")...)
+	expect.Equal(b.t, "the exit status of apply", refused.code, 1)
+	expect.Contains(b.t, refused.stderr, append(parts, "Nothing has been changed")...)
 	for line := range strings.Lines(refused.stderr) {
 		if command, ok := strings.CutPrefix(line, "    "); ok {
 			b.run("bash", "-ec", command)
@@ -34,17 +36,17 @@ func TestApplyNamesAPathThatTheServiceCannotUseAndItsMendWorks(t *testing.T) {
 	const settings = runtime + "[models.sim]\nmodel = '/data/models/my sim'\n"
 	b.write(modelConfig, "644", settings)
 	b.mend("user launcherd cannot run", "/home/alice is closed", "cannot read the model, '/data/models/my sim'")
-	contains(t, b.run("launcherctl", "apply"), "sim is ready")
+	expect.Contains(t, b.run("launcherctl", "apply"), "sim is ready")
 
 	b.write(modelConfig, "644", settings+"env.VLLM_CACHE_ROOT = '/usr/local/compiled'")
 	b.mend("the service's sandbox makes /usr/local/compiled read-only")
-	contains(t, b.run("launcherctl", "apply"), "sim is ready")
-	equal(t, "the cache's owner", b.run("stat", "--format=%U", "/usr/local/compiled/kernels"), "launcherd")
+	expect.Contains(t, b.run("launcherctl", "apply"), "sim is ready")
+	expect.Equal(t, "the cache's owner", b.run("stat", "--format=%U", "/usr/local/compiled/kernels"), "launcherd")
 
 	b.sh(`umask 077; mkdir -p /data/hf/hub/models--org--sim; cd /data/hf/hub/models--org--sim; mkdir -p refs snapshots/` + commit + `
 		printf ` + commit + ` >refs/main; cd snapshots/*; echo {} >config.json; touch model.safetensors`)
 	b.write(modelConfig, "644", runtime+"models.sim = { model = 'org/sim', env = { HF_HOME = '/data/hf', HF_HUB_OFFLINE = 1 } }")
 	b.mend("cannot read the hub's cache", "/data/hf is closed")
-	contains(t, b.run("launcherctl", "apply"), "sim is ready")
-	contains(t, b.run("launcherctl", "status"), commit)
+	expect.Contains(t, b.run("launcherctl", "apply"), "sim is ready")
+	expect.Contains(t, b.run("launcherctl", "status"), commit)
 }

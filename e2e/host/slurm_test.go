@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/nvmlprobe/nvmltest"
 )
 
@@ -22,7 +23,7 @@ const untilTold = `echo "life ${SLURM_RESTART_COUNT:-0} began beside:" $(pgrep -
 func (c *cluster) end(user, job string) {
 	c.t.Helper()
 	c.run("touch", "/home/"+user+"/end-"+job)
-	equal(c.t, "job "+job, c.awaitEnd(job), "COMPLETED")
+	expect.Equal(c.t, "job "+job, c.awaitEnd(job), "COMPLETED")
 }
 
 // awaitHeld waits until the model "resident" has no worker but one that waits for the given jobs.
@@ -48,8 +49,8 @@ func (c *cluster) checkHealth() string {
 func (c *cluster) loseGPU(index int) {
 	c.t.Helper()
 	xids := c.gpuFile + ".xids" // the daemon's user takes each from there
-	must(c.t, os.Mkdir(xids, 0o777))
-	must(c.t, os.Chmod(xids, 0o777))
+	expect.OK(c.t, os.Mkdir(xids, 0o777))
+	expect.OK(c.t, os.Chmod(xids, 0o777))
 	nvmltest.RaiseXid(c.t, c.gpuFile, index, 79)
 }
 
@@ -66,26 +67,26 @@ func TestAJobEvictsTheModelOnItsGPUAndNoOther(t *testing.T) {
 	job := c.submit("alice", "--gres=gpu:1", "--job-name", hostile, "--comment", hostile, "--open-mode=append", "--wrap",
 		"cat /dev/nvidia1 /dev/nvidia0; "+untilTold)
 	c.awaitOutput("alice", job, "life 0")
-	contains(t, c.output("alice", job), "nvidia1: No such device", "nvidia0: Operation not permitted", "life 0 began beside: org/sim .")
+	expect.Contains(t, c.output("alice", job), "nvidia1: No such device", "nvidia0: Operation not permitted", "life 0 began beside: org/sim .")
 	c.run("systemctl", "reload", "launcherd")
 	c.awaitHeld("job " + job)
-	contains(t, c.run("curl", "--silent", "--include", "--json", `{"model": "resident", "prompt": "Hello"}`, "127.0.0.1:8000/v1/completions"),
+	expect.Contains(t, c.run("curl", "--silent", "--include", "--json", `{"model": "resident", "prompt": "Hello"}`, "127.0.0.1:8000/v1/completions"),
 		" 503 ", "it lacks devices")
 
 	c.run("scontrol", "requeue", job)
 	c.awaitReady()
 	c.hurry(job)
 	c.awaitOutput("alice", job, "life 1")
-	contains(t, c.output("alice", job), "life 1 began beside: org/sim .")
+	expect.Contains(t, c.output("alice", job), "life 1 began beside: org/sim .")
 	load.finish()
 
 	c.run("systemctl", "restart", "launcherd")
 	c.awaitHeld("job " + job)
 	c.end("alice", job)
 	c.awaitReady()
-	contains(t, c.run("launcherctl", "events"), "job "+job+" has leased GPU 2", "job "+job+" has given back GPU 2")
-	equal(t, "leases", c.leases(), "")
-	equal(t, "harm", c.try("ls", "/harm", "/tmp/harm").stdout, "")
+	expect.Contains(t, c.run("launcherctl", "events"), "job "+job+" has leased GPU 2", "job "+job+" has given back GPU 2")
+	expect.Equal(t, "leases", c.leases(), "")
+	expect.Equal(t, "harm", c.try("ls", "/harm", "/tmp/harm").stdout, "")
 	c.awaitNode("idle")
 }
 
@@ -94,7 +95,7 @@ func TestJobsShareAGPUAndBindADaemonThatStartsAfterThem(t *testing.T) {
 	c := bootCluster(t, site{minors: "0", gpus: nvmltest.Node{GPUs: 1}, models: resident})
 	engines := c.awaitReady()
 	c.end("bob", c.submit("bob", "--wrap", untilTold))
-	equal(t, "engines after a job without a GPU", c.awaitReady(), engines)
+	expect.Equal(t, "engines after a job without a GPU", c.awaitReady(), engines)
 
 	c.run("systemctl", "stop", "launcherd")
 	c.write("/etc/launcherd/conf.d/broken.toml", "644", "[models")
@@ -106,7 +107,7 @@ func TestJobsShareAGPUAndBindADaemonThatStartsAfterThem(t *testing.T) {
 	c.sh("rm /etc/launcherd/conf.d/broken.toml; systemctl start launcherd")
 	c.awaitHeld("jobs " + first + ", " + second)
 
-	contains(t, c.try(as("alice", "SLURM_JOB_ID=99", "SLURM_JOB_GPUS=0", "launcherctl", "slurm", "prolog")...).stderr, "only root")
+	expect.Contains(t, c.try(as("alice", "SLURM_JOB_ID=99", "SLURM_JOB_GPUS=0", "launcherctl", "slurm", "prolog")...).stderr, "only root")
 	c.run(as("alice", "SLURM_JOB_ID="+second, "launcherctl", "slurm", "epilog")...)
 	c.end("alice", first)
 	c.awaitHeld("job " + second)
@@ -126,23 +127,23 @@ func TestALeaseExpiresOnceItsJobHasLeftWithoutAnEpilog(t *testing.T) {
 	c.awaitOutput("alice", last, "began")
 	c.run("scontrol", "update", "job="+first, "TimeLimit=UNLIMITED")
 	c.run("scontrol", "suspend", first)
-	equal(t, "the health check", c.checkHealth(), "")
+	expect.Equal(t, "the health check", c.checkHealth(), "")
 	c.run("scontrol", "resume", first)
 	c.awaitHeld("job " + first)
 
 	c.end("alice", first)
 	c.awaitReady()
 	events := c.run("launcherctl", "events")
-	contains(t, events, "job "+first+"'s lease on GPU 0 has expired")
-	equal(t, "leases that have expired", strings.Count(events, "has expired"), 1)
+	expect.Contains(t, events, "job "+first+"'s lease on GPU 0 has expired")
+	expect.Equal(t, "leases that have expired", strings.Count(events, "has expired"), 1)
 	engines := c.awaitReady()
 	c.run("systemctl", "reload", "launcherd")
-	equal(t, "engines under the next daemon", c.awaitReady(), engines)
+	expect.Equal(t, "engines under the next daemon", c.awaitReady(), engines)
 
 	c.run("touch", "/home/alice/end-"+last)
 	c.awaitNode("idle")
 	c.run("env", "SLURMD_NODENAME=n1", "/usr/lib/launcherd/slurm/healthcheck")
-	equal(t, "leases", c.leases(), "")
+	expect.Equal(t, "leases", c.leases(), "")
 }
 
 func TestALeaseStandsWhileSlurmHidesItsJobFromTheDaemon(t *testing.T) {
@@ -161,7 +162,7 @@ func TestAFaultyGPUDrainsTheNodeWithTheReason(t *testing.T) {
 	c.awaitReady()
 	c.loseGPU(3)
 	c.awaitNode("drained launcherd healthcheck: GPU 3 is quarantined (Xid 79")
-	contains(t, c.try("env", driverEnv, "launcherctl", "doctor").stdout,
+	expect.Contains(t, c.try("env", driverEnv, "launcherctl", "doctor").stdout,
 		"FAILURE    GPU 3 is quarantined (Xid 79", "/etc/slurm/slurm.conf calls prolog, epilog, task-prolog, healthcheck", "resident is ready")
 	c.run("launcherctl", "uncordon", "3")
 	c.awaitNode("idle")
@@ -178,8 +179,8 @@ func TestAGPUThatCannotBeFreedDrainsTheNodeUntilAnAdministratorActs(t *testing.T
 	c.awaitNode(reason)
 	c.await("the job is held", func() bool { return c.run("squeue", "--noheader", "--format=%T") == "PENDING" })
 	c.checkHealth()
-	contains(t, c.node(), reason)
-	equal(t, "the job's output", c.output("alice", job), "")
+	expect.Contains(t, c.node(), reason)
+	expect.Equal(t, "the job's output", c.output("alice", job), "")
 	c.await("the journal has the reason", func() bool {
 		return strings.Contains(c.run("journalctl", "--identifier=launcherd-slurm"), "was not freed")
 	})
@@ -187,14 +188,14 @@ func TestAGPUThatCannotBeFreedDrainsTheNodeUntilAnAdministratorActs(t *testing.T
 	nvmltest.Node{GPUs: 4}.Write(t, c.gpuFile)
 	c.sh("sed -i /TIMEOUT/d /etc/default/launcherd-slurm; scontrol update NodeName=n1 State=RESUME; scontrol release " + job)
 	c.hurry(job)
-	equal(t, "the job, once released", c.awaitEnd(job), "COMPLETED")
+	expect.Equal(t, "the job, once released", c.awaitEnd(job), "COMPLETED")
 	c.awaitReady()
 
 	c.run("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=new fans")
 	c.loseGPU(3)
 	c.await("GPU 3 is quarantined", func() bool { return strings.Contains(c.run("launcherctl", "devices"), "quarantined") })
 	c.checkHealth()
-	equal(t, "the node", c.node(), "drained new fans")
+	expect.Equal(t, "the node", c.node(), "drained new fans")
 }
 
 func TestTheExampleJobsRun(t *testing.T) {
@@ -213,9 +214,9 @@ func TestTheExampleJobsRun(t *testing.T) {
 	}
 	c.run("scancel", server)
 	c.expectJob(server, "CANCELLED")
-	equal(t, "the endpoint file", c.try("ls", "/home/alice/qwen.env").stdout, "")
+	expect.Equal(t, "the endpoint file", c.try("ls", "/home/alice/qwen.env").stdout, "")
 
-	contains(t, c.run(as("alice", offline, "sh", "-c", fromManual(t, "sh"))...), reply)
+	expect.Contains(t, c.run(as("alice", offline, "sh", "-c", fromManual(t, "sh"))...), reply)
 	c.awaitNothingOfAlice()
 	c.awaitReady()
 }

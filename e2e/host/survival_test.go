@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"launcherd/internal/expect"
 )
 
 func TestA8AKilledDaemonRefusesNoConnection(t *testing.T) {
@@ -23,7 +25,7 @@ func TestA8AKilledDaemonRefusesNoConnection(t *testing.T) {
 		daemon, load, client := b.property("MainPID"), b.startLoad(), b.client(false)
 		killed := time.Now()
 		b.sh("kill -KILL " + daemon + "; while [ -e /proc/" + daemon + " ]; do sleep 0.01; done")
-		must(t, stream(client, "Hello"))
+		expect.OK(t, stream(client, "Hello"))
 		took := time.Since(killed).Round(time.Millisecond)
 		t.Logf("a new stream was whole %v after SIGKILL", took)
 		fastest = min(fastest, took)
@@ -35,7 +37,7 @@ func TestA8AKilledDaemonRefusesNoConnection(t *testing.T) {
 			t.Errorf("failures:\n%v", err)
 		}
 	}
-	equal(t, "the workers", b.awaitReady(), workers)
+	expect.Equal(t, "the workers", b.awaitReady(), workers)
 }
 
 func TestRestartReloadsTheModelsAndStopDrainsThenLeavesNoProcess(t *testing.T) {
@@ -54,11 +56,11 @@ func TestRestartReloadsTheModelsAndStopDrainsThenLeavesNoProcess(t *testing.T) {
 	b.run("systemctl", "reload", "launcherd") // which leaves the request with an older daemon
 	b.run("systemctl", "stop", "--no-block", "launcherd")
 	b.await("it is stopping", func() bool { return b.property("ActiveState") == "deactivating" })
-	must(t, finish())
+	expect.OK(t, finish())
 	b.run("systemctl", "stop", "launcherd")
 
-	equal(t, "the result", b.property("Result"), "success")
-	equal(t, "processes", strings.Join(b.processes(), ""), "")
+	expect.Equal(t, "the result", b.property("Result"), "success")
+	expect.Equal(t, "processes", strings.Join(b.processes(), ""), "")
 	if err := stream(b.client(false), "Hello"); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("a request to the stopped service: %v", err)
 	}
@@ -79,12 +81,12 @@ func TestTheWatchdogEndsAFrozenDaemonAndNotItsWorkers(t *testing.T) {
 	b.sh("kill -STOP " + frozen)
 	// systemd thaws the daemon to abort it, so until it has gone it could take a request and cut it off.
 	b.await("systemd has ended it", func() bool { return b.property("MainPID") != frozen })
-	must(t, stream(b.client(false), "Hello"))
+	expect.OK(t, stream(b.client(false), "Hello"))
 	b.await("the journal says why", func() bool {
 		journal := b.run("journalctl", "--unit=launcherd")
 		return strings.Contains(journal, "Watchdog timeout") && strings.Contains(journal, "goroutine 1 ")
 	})
-	equal(t, "the workers", b.awaitReady(), workers)
+	expect.Equal(t, "the workers", b.awaitReady(), workers)
 }
 
 func TestAfterAPowerCutTheLastGoodConfigurationServesInPlaceOfABrokenOne(t *testing.T) {
@@ -96,14 +98,14 @@ func TestAfterAPowerCutTheLastGoodConfigurationServesInPlaceOfABrokenOne(t *test
 	b.cutPower()
 
 	workers := b.awaitReady()
-	must(t, stream(b.client(false), "Hello"))
-	equal(t, "engines with the last good flags", b.run("pgrep", "--count", "--full", "enginesim serve .* --seed 7"), "2")
-	contains(t, b.run("launcherctl", "status"), "the last good configuration serves", modelConfig+":1")
-	contains(t, b.run("journalctl", "--boot", "--unit=launcherd", "--priority=warning"), modelConfig+":1")
+	expect.OK(t, stream(b.client(false), "Hello"))
+	expect.Equal(t, "engines with the last good flags", b.run("pgrep", "--count", "--full", "enginesim serve .* --seed 7"), "2")
+	expect.Contains(t, b.run("launcherctl", "status"), "the last good configuration serves", modelConfig+":1")
+	expect.Contains(t, b.run("journalctl", "--boot", "--unit=launcherd", "--priority=warning"), modelConfig+":1")
 	b.await("systemd's status says so", func() bool { return strings.Contains(b.property("StatusText"), "last good configuration") })
 
 	b.simulate("--seed 7")
-	contains(t, b.run("launcherctl", "apply"), "Nothing had to restart")
-	equal(t, "the workers", b.awaitReady(), workers)
+	expect.Contains(t, b.run("launcherctl", "apply"), "Nothing had to restart")
+	expect.Equal(t, "the workers", b.awaitReady(), workers)
 	b.await("systemd's status is plain again", func() bool { return b.property("StatusText") == "1 of 1 models ready, 2 of 2 workers" })
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -50,13 +51,13 @@ func TestReloadsAndAnUpgradeLoseNoRequestAndNoWorker(t *testing.T) {
 	b.run("dpkg", "-i", later)
 	daemons[b.property("MainPID")] = true
 	load.finish()
-	must(t, finish())
+	expect.OK(t, finish())
 
-	equal(t, "daemons that served", len(daemons), 22)
-	equal(t, "the daemon's program", b.run("readlink", "/proc/"+b.property("MainPID")+"/exe"), "/usr/bin/launcherd") // not "(deleted)"
-	equal(t, "the workers", b.awaitReady(), workers)
-	equal(t, "restarts by systemd", b.property("NRestarts"), "0")
-	contains(t, b.run("cat", mainConfig), "# Mine.")
+	expect.Equal(t, "daemons that served", len(daemons), 22)
+	expect.Equal(t, "the daemon's program", b.run("readlink", "/proc/"+b.property("MainPID")+"/exe"), "/usr/bin/launcherd") // not "(deleted)"
+	expect.Equal(t, "the workers", b.awaitReady(), workers)
+	expect.Equal(t, "restarts by systemd", b.property("NRestarts"), "0")
+	expect.Contains(t, b.run("cat", mainConfig), "# Mine.")
 	b.await("the older daemons have left", func() bool { return b.run("pgrep", "--count", "--full", "^/usr/bin/launcherd --config") == "1" })
 	b.await("the access log has every request", func() bool {
 		return b.run("grep", "-c", `"worker":"sim/.*"status":200`, "/var/log/launcherd/access.log") == fmt.Sprint(load.count()+1)
@@ -88,7 +89,7 @@ func TestAnUpgradeInTheMiddleOfAChangeLoadsNoWorkerTwice(t *testing.T) {
 	later, load := b.repack(":"), b.startLoad()
 	b.sh("sed -i 's|children|&;wait-for:/run/loaded|' " + modelConfig)
 	apply := b.command("launcherctl", "apply")
-	must(t, apply.Start())
+	expect.OK(t, apply.Start())
 	var loading int
 	b.await("a new worker loads", func() bool {
 		for _, w := range decode[api.Status](t, b.run("launcherctl", "status", "--json")).Models[0].Workers {
@@ -101,7 +102,7 @@ func TestAnUpgradeInTheMiddleOfAChangeLoadsNoWorkerTwice(t *testing.T) {
 
 	b.run("dpkg", "-i", later)
 	b.run("touch", "/run/loaded")
-	must(t, apply.Wait())
+	expect.OK(t, apply.Wait())
 	load.finish()
 	if workers := b.awaitReady(); !slices.Contains(workers, loading) {
 		t.Errorf("the workers are %v, without %d", workers, loading)
@@ -115,11 +116,11 @@ func TestAFailedUpgradeIsLoudAndTheOldDaemonServesOn(t *testing.T) {
 	daemon, load := b.property("MainPID"), b.startLoad()
 
 	o := b.try("dpkg", "-i", broken)
-	equal(t, "dpkg's exit status", o.code, 1)
-	contains(t, o.stderr, "cannot run here", "The old one is still serving")
-	equal(t, "the daemon", b.property("MainPID"), daemon)
+	expect.Equal(t, "dpkg's exit status", o.code, 1)
+	expect.Contains(t, o.stderr, "cannot run here", "The old one is still serving")
+	expect.Equal(t, "the daemon", b.property("MainPID"), daemon)
 	b.run("launcherctl", "restart", "sim/1") // it can still start workers, whatever is on the disk
-	equal(t, "the other worker", b.awaitReady()[0], workers[0])
+	expect.Equal(t, "the other worker", b.awaitReady()[0], workers[0])
 
 	b.install()
 	if b.property("MainPID") == daemon {
@@ -134,11 +135,11 @@ func TestAnUpgradeNamesABrokenConfigurationAndServesOn(t *testing.T) {
 	load := b.startLoad()
 	b.write(mainConfig, "644", "[gateway]\nlisen = 9000")
 	o := b.try("dpkg", "-i", b.repack(":"))
-	equal(t, "dpkg's exit status", o.code, 1)
-	contains(t, o.stderr, mainConfig+":2", "did you mean listen?", "dpkg --configure launcherd")
+	expect.Equal(t, "dpkg's exit status", o.code, 1)
+	expect.Contains(t, o.stderr, mainConfig+":2", "did you mean listen?", "dpkg --configure launcherd")
 
 	b.write(mainConfig, "644", "")
 	b.run("dpkg", "--configure", "launcherd")
 	load.finish()
-	equal(t, "the workers", b.awaitReady(), workers)
+	expect.Equal(t, "the workers", b.awaitReady(), workers)
 }

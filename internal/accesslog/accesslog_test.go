@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"launcherd/internal/expect"
 )
 
 type rig struct {
@@ -29,7 +31,7 @@ func open(t *testing.T) *rig {
 	r := &rig{path: filepath.Join(t.TempDir(), "access.log")}
 	var err error
 	r.Log, err = Open(r.path, func(n int) { r.lost.Add(int64(n)) }, slog.New(slog.NewTextHandler(&r.notes, nil)))
-	must(t, err)
+	expect.OK(t, err)
 	return r
 }
 
@@ -38,24 +40,17 @@ func (r *rig) write(t *testing.T, id string) {
 	r.Wait(t.Context())
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func lines(t *testing.T, path string) []string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	must(t, err)
+	expect.OK(t, err)
 	return slices.Collect(strings.Lines(string(text)))
 }
 
 func TestAStuckDiskHoldsUpNobodyAndEveryLostLineIsCounted(t *testing.T) {
 	r := open(t)
 	stuck := flock.New(r.path)
-	must(t, stuck.Lock())
+	expect.OK(t, stuck.Lock())
 	const added = 20_000 // more than a batch and a full queue
 	for range added {
 		r.Add(&Entry{Model: strings.Repeat("m", 1000)})
@@ -63,7 +58,7 @@ func TestAStuckDiskHoldsUpNobodyAndEveryLostLineIsCounted(t *testing.T) {
 	soon, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 	defer cancel()
 	r.Wait(soon)
-	must(t, stuck.Unlock())
+	expect.OK(t, stuck.Unlock())
 	r.Wait(t.Context())
 	if kept, lost := len(lines(t, r.path)), int(r.lost.Load()); kept == 0 || lost == 0 || kept+lost != added {
 		t.Errorf("of %d lines, %d were written and %d counted as dropped", added, kept, lost)
@@ -73,7 +68,7 @@ func TestAStuckDiskHoldsUpNobodyAndEveryLostLineIsCounted(t *testing.T) {
 func TestAFileThatIsMovedAwayIsMadeAnew(t *testing.T) {
 	r := open(t)
 	r.write(t, "first")
-	must(t, os.Rename(r.path, r.path+".1"))
+	expect.OK(t, os.Rename(r.path, r.path+".1"))
 	r.write(t, "second")
 	if got := lines(t, r.path); len(got) != 1 || !strings.Contains(got[0], "second") || len(lines(t, r.path+".1")) != 1 {
 		t.Errorf("the new file has %q", got)
@@ -82,10 +77,10 @@ func TestAFileThatIsMovedAwayIsMadeAnew(t *testing.T) {
 
 func TestAFailureIsToldOnceAndWritingGoesOnAfterIt(t *testing.T) {
 	r := open(t)
-	must(t, os.RemoveAll(filepath.Dir(r.path)))
+	expect.OK(t, os.RemoveAll(filepath.Dir(r.path)))
 	r.write(t, "lost")
 	r.write(t, "lost")
-	must(t, os.Mkdir(filepath.Dir(r.path), 0o700))
+	expect.OK(t, os.Mkdir(filepath.Dir(r.path), 0o700))
 	r.write(t, "kept")
 	if notes := r.notes.String(); r.lost.Load() != 2 || len(lines(t, r.path)) != 1 || strings.Count(notes, "cannot write") != 1 || !strings.Contains(notes, "written again") {
 		t.Errorf("%d dropped, %q written, and the daemon's log has:\n%s", r.lost.Load(), lines(t, r.path), notes)
@@ -95,12 +90,12 @@ func TestAFailureIsToldOnceAndWritingGoesOnAfterIt(t *testing.T) {
 func TestAFullDiskLeavesNoHalfLine(t *testing.T) {
 	f := file{filepath.Join(t.TempDir(), "access.log"), maxSize}
 	var usual syscall.Rlimit
-	must(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual))
+	expect.OK(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual))
 	const room = 1 << 20 // the limit is on all of the process's files
-	must(t, f.append([]byte("whole\n")))
-	must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: room, Max: usual.Max}))
+	expect.OK(t, f.append([]byte("whole\n")))
+	expect.OK(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: room, Max: usual.Max}))
 	err := f.append(bytes.Repeat([]byte("too long\n"), room))
-	must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual))
+	expect.OK(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual))
 	if got := lines(t, f.path); err == nil || len(got) != 1 {
 		t.Errorf("%d lines after the error %v", len(got), err)
 	}
@@ -125,7 +120,7 @@ func TestWritersThatShareAFileMoveItOnceAndLoseNothing(t *testing.T) {
 		if distinct := slices.Compact(slices.Sorted(slices.Values(slices.Concat(old, present)))); len(old) != len(present) || len(distinct) != writers*each {
 			t.Fatalf("%d old lines and %d new, of which %d differ", len(old), len(present), len(distinct))
 		}
-		must(t, f.append([]byte("next\n")))
+		expect.OK(t, f.append([]byte("next\n")))
 		if !slices.Equal(lines(t, f.path+".old"), present) || len(lines(t, f.path)) != 1 {
 			t.Fatal("the full file did not replace the old one")
 		}
@@ -134,8 +129,8 @@ func TestWritersThatShareAFileMoveItOnceAndLoseNothing(t *testing.T) {
 
 func TestOnlyAPlainFileIsTaken(t *testing.T) {
 	dir := t.TempDir()
-	must(t, syscall.Mkfifo(dir+"/pipe", 0o600))
-	must(t, os.Symlink(dir+"/file", dir+"/link"))
+	expect.OK(t, syscall.Mkfifo(dir+"/pipe", 0o600))
+	expect.OK(t, os.Symlink(dir+"/file", dir+"/link"))
 	for _, path := range []string{dir, dir + "/pipe", dir + "/link"} {
 		if _, err := Open(path, nil, nil); err == nil || !strings.Contains(err.Error(), "not a plain file") {
 			t.Errorf("%s: %v", path, err)

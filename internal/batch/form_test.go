@@ -8,6 +8,7 @@ import (
 
 	"launcherd/internal/api"
 	"launcherd/internal/batch/rows"
+	"launcherd/internal/expect"
 )
 
 func TestATemplateIsFilledOnceAndLeavesOtherBracesAlone(t *testing.T) {
@@ -19,8 +20,8 @@ func TestATemplateIsFilledOnceAndLeavesOtherBracesAlone(t *testing.T) {
 		`{{text}} {"n": {n}} {} { n }`: `{text} {"n": 12345678901234567890} {} { n }`,
 	} {
 		var got string
-		must(t, json.Unmarshal([]byte(parseTemplate(template).fill(row)), &got))
-		equal(t, template, got, want)
+		expect.OK(t, json.Unmarshal([]byte(parseTemplate(template).fill(row)), &got))
+		expect.Equal(t, template, got, want)
 	}
 }
 
@@ -35,17 +36,17 @@ func TestAPlainRowBecomesARequestOfItsAPI(t *testing.T) {
 		form := plainForm(t, func(p *Prompt) { p.Settings, p.API, p.System = settings, c.api, c.system })
 		row := task{Row: rows.Row{JSON: `{"id": 7, "text": "a"}`}}
 		_, body := form.request(rows.Members(row.JSON))
-		equal(t, "the request", body, `{"model":"m",`+c.request+`,"seed":1}`)
+		expect.Equal(t, "the request", body, `{"model":"m",`+c.request+`,"seed":1}`)
 		line, err := form.answer(row, reply{body: c.reply})
-		must(t, err)
-		equal(t, "the output", line, `{"id": 7, "text": "a","response":`+c.value+`}`)
+		expect.OK(t, err)
+		expect.Equal(t, "the output", line, `{"id": 7, "text": "a","response":`+c.value+`}`)
 	}
 }
 
 func TestABatchLineKeepsItsOwnSettings(t *testing.T) {
 	form := Requests{Settings{Model: "m", Body: rows.Members(`{"seed":1,"top_k":2}`)}}
 	path, body := form.request(rows.Members(`{"url":"/v1/completions","body":{"model":"other","seed":9,"stream":true,"stream_options":{}}}`))
-	equal(t, "the request", path+" "+body, `/v1/completions {"model":"m","seed":9,"top_k":2}`)
+	expect.Equal(t, "the request", path+" "+body, `/v1/completions {"model":"m","seed":9,"top_k":2}`)
 }
 
 func TestAPromptThatCannotWorkIsExplained(t *testing.T) {
@@ -69,7 +70,7 @@ func TestAnAnswerCutAtTheLimitIsKnownOnEveryRoute(t *testing.T) {
 		`{"incomplete_details":{"reason":"max_output_tokens"}}`:             true,
 		`{"data":[]}`: false,
 	} {
-		equal(t, body, reply{body: body}.cut(), want)
+		expect.Equal(t, body, reply{body: body}.cut(), want)
 	}
 }
 
@@ -82,7 +83,7 @@ func TestAllOfAModelsNamesMeanTheSame(t *testing.T) {
 		if choices, ok := Choose(models, []string{name}); ok {
 			got = choices[0].Meaning
 		}
-		equal(t, name, got, want)
+		expect.Equal(t, name, got, want)
 	}
 }
 
@@ -108,6 +109,6 @@ func FuzzAnAnswerIsKnownAgainAsItsRows(f *testing.F) {
 		if err != nil || !json.Valid([]byte(body)) || !json.Valid([]byte(line)) {
 			t.Fatalf("got the request %s and the line %s, %v", body, line, err)
 		}
-		equal(t, "the key of "+line, form.recognise(line), keyOf(form.id(fields), row))
+		expect.Equal(t, "the key of "+line, form.recognise(line), keyOf(form.id(fields), row))
 	})
 }

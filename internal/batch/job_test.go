@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"launcherd/internal/expect"
 )
 
 func TestABadInputIsRefusedBeforeAnythingIsSentOrWritten(t *testing.T) {
@@ -29,7 +31,7 @@ func TestABadInputIsRefusedBeforeAnythingIsSentOrWritten(t *testing.T) {
 		j.Form, j.Shard = c.form, Shard{0, 2} // whichever shard the fault is in
 		_, err := g.run(t.Context(), j)
 		failsWith(t, err, c.want)
-		equal(t, "refused, sent and written", []bool{errors.As(err, new(Refusal)), g.requests() > 0, exists("out")}, []bool{true, false, false})
+		expect.Equal(t, "refused, sent and written", []bool{errors.As(err, new(Refusal)), g.requests() > 0, exists("out")}, []bool{true, false, false})
 	}
 }
 
@@ -41,11 +43,11 @@ func TestShardsShareOutTheRowsOfSeveralFiles(t *testing.T) {
 		for index := range count {
 			j.Inputs, j.Shard, j.Output = []string{"in", "more"}, Shard{index, count}, fmt.Sprint("shards/", index)
 			s := newGateway().finish(t, j)
-			equal(t, "complete", s.Complete && exists(j.Output+doneSuffix), true)
-			equal(t, "rows", s.Rows, len(sortedLines(read(j.Output))))
+			expect.Equal(t, "complete", s.Complete && exists(j.Output+doneSuffix), true)
+			expect.Equal(t, "rows", s.Rows, len(sortedLines(read(j.Output))))
 			output += read(j.Output)
 		}
-		equal(t, "the output", sortedLines(output), answered(11))
+		expect.Equal(t, "the output", sortedLines(output), answered(11))
 	}
 }
 
@@ -55,14 +57,14 @@ func TestAnInputWithNoRowsIsPointedOut(t *testing.T) {
 	write(t, "header.csv", "id,text\n")
 	j.Inputs = []string{"nothing", "in", "header.csv"}
 	s, err := j.Survey(t.Context(), func(string) {})
-	must(t, err)
-	equal(t, "the empty inputs", s.Empty, []string{"nothing", "header.csv"})
+	expect.OK(t, err)
+	expect.Equal(t, "the empty inputs", s.Empty, []string{"nothing", "header.csv"})
 }
 
 func TestShardsCountFromZero(t *testing.T) {
 	got, err := ParseShard(" 3 / 4")
-	must(t, err)
-	equal(t, "the shard", got, Shard{3, 4})
+	expect.OK(t, err)
+	expect.Equal(t, "the shard", got, Shard{3, 4})
 	for text, want := range map[string]string{"4/4": "--array=0-3", "-1/4": "count from 0", "/4": "not I/N", "1": "not I/N", "0/0": "not I/N"} {
 		_, err := ParseShard(text)
 		failsWith(t, err, want)
@@ -73,27 +75,27 @@ func TestALimitTriesTheFirstRowsAndALaterRunKeepsThem(t *testing.T) {
 	j, g := newJob(t, numbered(20)), newGateway()
 	j.Shard, j.Limit = Shard{1, 2}, 2
 	s := g.finish(t, j)
-	equal(t, "the rows tried", g.tries, map[string]int{"1": 1, "3": 1})
-	equal(t, "complete, or finished", []bool{s.Complete, !Unfinished("out")}, []bool{false, false})
+	expect.Equal(t, "the rows tried", g.tries, map[string]int{"1": 1, "3": 1})
+	expect.Equal(t, "complete, or finished", []bool{s.Complete, !Unfinished("out")}, []bool{false, false})
 
 	j.Limit = 0
 	s = g.finish(t, j)
 	s.Seconds = 0
-	equal(t, "the summary", s, Summary{Output: "out", Complete: true, Rows: 10, Answered: 10, Resumed: 2, PromptTokens: 24, CompletionTokens: 16})
-	equal(t, "requests", g.requests(), 10)
+	expect.Equal(t, "the summary", s, Summary{Output: "out", Complete: true, Rows: 10, Answered: 10, Resumed: 2, PromptTokens: 24, CompletionTokens: 16})
+	expect.Equal(t, "requests", g.requests(), 10)
 }
 
 func TestH4AnOutputCutAtAnyByteIsCompletedWithNoRowSentTwice(t *testing.T) {
 	j := newJob(t, `{"text":"twin"}`+"\n"+numbered(1)+`{"text":"twin"}`)
 	newGateway().finish(t, j)
 	whole := read("out")
-	equal(t, "lines", len(sortedLines(whole)), 3)
+	expect.Equal(t, "lines", len(sortedLines(whole)), 3)
 	for size := range len(whole) + 1 {
 		write(t, "out", whole[:size])
 		g := newGateway()
-		equal(t, "complete", g.finish(t, j).Complete, true)
-		equal(t, "the output", sortedLines(read("out")), sortedLines(whole))
-		equal(t, "requests", g.requests(), 3-strings.Count(whole[:size], "\n"))
+		expect.Equal(t, "complete", g.finish(t, j).Complete, true)
+		expect.Equal(t, "the output", sortedLines(read("out")), sortedLines(whole))
+		expect.Equal(t, "requests", g.requests(), 3-strings.Count(whole[:size], "\n"))
 	}
 }
 
@@ -112,7 +114,7 @@ func TestAnOutputOfSomethingElseIsLeftAsItIs(t *testing.T) {
 		"the prompt template `{text}`":           prompt(func(p *Prompt) { p.Text = "{text}!" }),
 		"the system prompt":                      prompt(func(p *Prompt) { p.System = "Be brief." }),
 		"the output field `response`":            prompt(func(p *Prompt) { p.OutputField = "r" }),
-		"with no out.batch":                      func(*Job, *gateway) { must(t, remove("out.batch")) },
+		"with no out.batch":                      func(*Job, *gateway) { expect.OK(t, remove("out.batch")) },
 		"format version 2":                       func(*Job, *gateway) { write(t, "out.batch", `{"version":2}`) },
 		"out:1: this line is damaged":            output("{\"id\n"),
 		"out:1: this line answers no row":        output(answered(10)[9]),
@@ -124,11 +126,11 @@ func TestAnOutputOfSomethingElseIsLeftAsItIs(t *testing.T) {
 		before := read("out")
 		_, err := g.run(t.Context(), j)
 		failsWith(t, err, want)
-		equal(t, "the output", read("out"), before)
+		expect.Equal(t, "the output", read("out"), before)
 
 		j.Overwrite = true
 		s := g.finish(t, j)
-		equal(t, "rows after --overwrite", []int{s.Resumed, len(sortedLines(read("out")))}, []int{0, s.Rows})
+		expect.Equal(t, "rows after --overwrite", []int{s.Resumed, len(sortedLines(read("out")))}, []int{0, s.Rows})
 	}
 }
 
@@ -137,21 +139,21 @@ func TestTheSameRowsInAnotherFileAreTheSameInput(t *testing.T) {
 	g.finish(t, j)
 	write(t, "copy", "\ufeff"+strings.ReplaceAll(numbered(3), "\n", "\r\n\r\n"))
 	j.Inputs = []string{"copy"}
-	equal(t, "rows resumed", g.finish(t, j).Resumed, 3)
+	expect.Equal(t, "rows resumed", g.finish(t, j).Resumed, 3)
 }
 
 func TestAnOutputThatCannotBeResumedOrIsInUseIsRefused(t *testing.T) {
 	j, g := newJob(t, numbered(3)), newGateway()
 	first, err := g.open(t.Context(), j)
-	must(t, err)
+	expect.OK(t, err)
 	for output, want := range map[string]string{"./out": "another batch is writing", "./in": "in is an input", "out.CSV": "name it .jsonl", ".": "has to be a file", "-": "has to be a file"} {
 		j.Output = output
 		_, err := g.run(t.Context(), j)
 		failsWith(t, err, want)
 	}
 	_, err = first.Close(false)
-	must(t, err)
-	equal(t, "the input", read("in"), numbered(3))
+	expect.OK(t, err)
+	expect.Equal(t, "the input", read("in"), numbered(3))
 }
 
 func TestFilesOfTheFirstFormatAreResumed(t *testing.T) {
@@ -161,6 +163,6 @@ func TestFilesOfTheFirstFormatAreResumed(t *testing.T) {
 	write(t, "out.batch", `{"version":1,"data":{"rows":2,"input_sha256":"4d2c7c355f6399545c5a1a53ff544b9e17eab497731e79f5915fb7a7e3a20c3b",
 		"shard":"0/1","models":["org/m"],"settings":"{}","prompt":"{text}","api":"chat","output_field":"response"}}`)
 	s := g.finish(t, j)
-	equal(t, "resumed and cut", []int{s.Resumed, s.Cut}, []int{1, 1})
-	equal(t, "the output", sortedLines(read("out")), answered(2))
+	expect.Equal(t, "resumed and cut", []int{s.Resumed, s.Cut}, []int{1, 1})
+	expect.Equal(t, "the output", sortedLines(read("out")), answered(2))
 }

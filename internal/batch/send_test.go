@@ -14,6 +14,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/internal/api"
+	"launcherd/internal/expect"
 )
 
 // inVirtualTime runs a test on a job of so many numbered rows.
@@ -43,20 +44,20 @@ func TestFailedRowsAreListedWithTheirLinesAndRetriedByTheNextRun(t *testing.T) {
 			return nil
 		}
 		s := g.finish(t, j)
-		equal(t, "tries", g.tries, map[string]int{"0": 1, "1": 1, "2": 4, "3": 4, "4": 50, "5": 1})
-		equal(t, "failed", s.Failed, 3)
-		equal(t, "complete", s.Complete || exists("out.done"), false)
+		expect.Equal(t, "tries", g.tries, map[string]int{"0": 1, "1": 1, "2": 4, "3": 4, "4": 50, "5": 1})
+		expect.Equal(t, "failed", s.Failed, 3)
+		expect.Equal(t, "complete", s.Complete || exists("out.done"), false)
 		var listed []string
 		for _, line := range sortedLines(read(s.ErrorFile)) {
 			listed = append(listed, gjson.Get(line, "[file,line,error.code,input.text]").Raw)
 		}
-		equal(t, "the error file", listed, []string{`["in",2,"too_long","1"]`, `["in",3,"http_502","2"]`, `["in",6,"no_answer","5"]`})
+		expect.Equal(t, "the error file", listed, []string{`["in",2,"too_long","1"]`, `["in",3,"http_502","2"]`, `["in",6,"no_answer","5"]`})
 
 		again := newGateway()
-		equal(t, "complete", again.finish(t, j).Complete, true)
-		equal(t, "the rows retried", again.tries, map[string]int{"1": 1, "2": 1, "5": 1})
-		equal(t, "the output", sortedLines(read("out")), answered(6))
-		equal(t, "an error file is left", exists("out.errors"), false)
+		expect.Equal(t, "complete", again.finish(t, j).Complete, true)
+		expect.Equal(t, "the rows retried", again.tries, map[string]int{"1": 1, "2": 1, "5": 1})
+		expect.Equal(t, "the output", sortedLines(read("out")), answered(6))
+		expect.Equal(t, "an error file is left", exists("out.errors"), false)
 	})
 }
 
@@ -71,12 +72,12 @@ func TestAnOutputThatIsCompleteDespiteFailuresStaysAsItIs(t *testing.T) {
 		j.MaxFailed = 1
 		for range 2 {
 			s := g.finish(t, j)
-			equal(t, "complete with a failure", s.Complete && s.Failed == 1 && exists("out.errors"), true)
+			expect.Equal(t, "complete with a failure", s.Complete && s.Failed == 1 && exists("out.errors"), true)
 		}
-		equal(t, "requests", g.requests(), 2)
+		expect.Equal(t, "requests", g.requests(), 2)
 
 		j.MaxFailed = 0
-		equal(t, "complete with none allowed", g.finish(t, j).Complete || exists("out.done"), false)
+		expect.Equal(t, "complete with none allowed", g.finish(t, j).Complete || exists("out.done"), false)
 	})
 }
 
@@ -94,8 +95,8 @@ func TestOnlyTheRowThatCrashesWorkersFails(t *testing.T) {
 			return nil
 		}
 		s := g.finish(t, j)
-		equal(t, "answered, failed and crashes", []int{s.Answered, s.Failed, int(crashes.Load())}, []int{199, 1, 3})
-		equal(t, "the failure", s.FirstError, "in:78: because of worker_failed")
+		expect.Equal(t, "answered, failed and crashes", []int{s.Answered, s.Failed, int(crashes.Load())}, []int{199, 1, 3})
+		expect.Equal(t, "the failure", s.FirstError, "in:78: because of worker_failed")
 	})
 }
 
@@ -108,7 +109,7 @@ func TestARunInWhichEveryRowFailsStopsEarly(t *testing.T) {
 			}
 			_, err := g.run(t.Context(), j)
 			failsWith(t, err, want)
-			equal(t, "most rows were spared", len(g.tries) < 500, true)
+			expect.Equal(t, "most rows were spared", len(g.tries) < 500, true)
 		})
 	}
 }
@@ -122,7 +123,7 @@ func TestAStretchOfBadRowsDoesNotStopARun(t *testing.T) {
 			return refuse(http.StatusBadRequest, "too_long")
 		}
 		for range 2 { // and the second begins with nothing but those
-			equal(t, "failed", g.finish(t, j).Failed, 399)
+			expect.Equal(t, "failed", g.finish(t, j).Failed, 399)
 		}
 	})
 }
@@ -132,12 +133,12 @@ func TestOutstandingRowsFollowTheWindow(t *testing.T) {
 		g.fault = takeASecond
 		time.AfterFunc(3*time.Second, func() {
 			g.change(func(m *api.Model) {
-				equal(t, "outstanding in a window of 32", g.peak, 48)
+				expect.Equal(t, "outstanding in a window of 32", g.peak, 48)
 				m.Window = 200
 			})
 		})
 		g.finish(t, j)
-		equal(t, "outstanding in a window of 200", g.peak, 258)
+		expect.Equal(t, "outstanding in a window of 200", g.peak, 258)
 	})
 }
 
@@ -157,7 +158,7 @@ func TestARunEndsWhenItsModelIsGoneOrIsAnother(t *testing.T) {
 			time.AfterFunc(time.Minute, func() { g.change(change) })
 			s, err := g.run(t.Context(), j)
 			failsWith(t, err, want)
-			equal(t, "failed and remaining", []int{s.Failed, s.Remaining}, []int{0, 3})
+			expect.Equal(t, "failed and remaining", []int{s.Failed, s.Remaining}, []int{0, 3})
 		})
 	}
 }
@@ -165,13 +166,13 @@ func TestARunEndsWhenItsModelIsGoneOrIsAnother(t *testing.T) {
 func TestAnInputThatChangesUnderARunLeavesItIncomplete(t *testing.T) {
 	j, g := newJob(t, numbered(3)), newGateway()
 	r, err := g.open(t.Context(), j)
-	must(t, err)
-	must(t, os.WriteFile("in", []byte(strings.Replace(numbered(3), `"2"`, `"two"`, 1)), 0o600))
+	expect.OK(t, err)
+	expect.OK(t, os.WriteFile("in", []byte(strings.Replace(numbered(3), `"2"`, `"two"`, 1)), 0o600))
 	err = r.Send(t.Context(), Service{Status: g.status, transport: g}, func(Progress) {})
 	failsWith(t, err, "the input has changed")
 	s, err := r.Close(false)
-	must(t, err)
-	equal(t, "complete", s.Complete, false)
+	expect.OK(t, err)
+	expect.Equal(t, "complete", s.Complete, false)
 }
 
 func TestTheRateLeavesOutEarlierRunsAndTheModelsStart(t *testing.T) {
@@ -186,12 +187,12 @@ func TestTheRateLeavesOutEarlierRunsAndTheModelsStart(t *testing.T) {
 			return takeASecond(ctx, prompt, try)
 		}
 		r, err := g.open(t.Context(), j)
-		must(t, err)
+		expect.OK(t, err)
 		defer r.Close(false)
 		var shown []Progress
-		must(t, r.Send(t.Context(), Service{Status: g.status, transport: g}, func(p Progress) { shown = append(shown, p) }))
+		expect.OK(t, r.Send(t.Context(), Service{Status: g.status, transport: g}, func(p Progress) { shown = append(shown, p) }))
 
-		equal(t, "at first", shown[0], Progress{Done: 40, Total: 1000, Waiting: "m is starting"})
+		expect.Equal(t, "at first", shown[0], Progress{Done: 40, Total: 1000, Waiting: "m is starting"})
 		half := shown[slices.IndexFunc(shown, func(p Progress) bool { return p.Done == 520 })]
 		if left, _ := half.Left(); left != 10*time.Second {
 			t.Errorf("with 480 rows to go at 48 a second, got %+v and %v left", half, left)

@@ -11,11 +11,11 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/tidwall/gjson"
 
 	"launcherd/internal/api"
 	"launcherd/internal/batch/rows"
+	"launcherd/internal/expect"
 )
 
 // A gateway is a launcher with one model, which by default repeats each prompt.
@@ -110,7 +110,7 @@ func (g *gateway) open(ctx context.Context, j Job) (*Run, error) {
 func (g *gateway) finish(t *testing.T, j Job) Summary {
 	t.Helper()
 	summary, err := g.run(t.Context(), j)
-	must(t, err)
+	expect.OK(t, err)
 	return summary
 }
 
@@ -121,7 +121,7 @@ func plainForm(t testing.TB, changes ...func(*Prompt)) Form {
 		change(&p)
 	}
 	form, err := p.Form()
-	must(t, err)
+	expect.OK(t, err)
 	return form
 }
 
@@ -158,21 +158,7 @@ func read(path string) string {
 
 func write(t testing.TB, path, text string) {
 	t.Helper()
-	must(t, os.WriteFile(path, []byte(text), 0o600))
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
+	expect.OK(t, os.WriteFile(path, []byte(text), 0o600))
 }
 
 func failsWith(t testing.TB, err error, want string) {

@@ -10,28 +10,22 @@ import (
 	"testing"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // job returns a cache as a job has it at its start.
 func job(t *testing.T, store, model string) *Cache {
 	t.Helper()
 	c := New(filepath.Join(t.TempDir(), "cache"), store, []fleet.Model{{Source: model}})
-	must(t, c.Restore())
+	expect.OK(t, c.Restore())
 	return c
 }
 
 func (c *Cache) write(t *testing.T, name, text string) {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(filepath.Join(c.dir, name)), 0o700))
-	must(t, os.WriteFile(filepath.Join(c.dir, name), []byte(text), 0o700))
+	expect.OK(t, os.MkdirAll(filepath.Dir(filepath.Join(c.dir, name)), 0o700))
+	expect.OK(t, os.WriteFile(filepath.Join(c.dir, name), []byte(text), 0o700))
 }
 
 func (c *Cache) read(name string) string {
@@ -46,7 +40,7 @@ func TestTheNextJobOfAModelFindsItsKernelsInItsOwnFolder(t *testing.T) {
 	first := job(t, store, "m")
 	first.write(t, "triton/H/k.cubin", "code in "+first.dir)
 	first.write(t, "triton/H/__grp__k.json", `{"child_paths": {"k.cubin": "`+first.dir+`/triton/H/k.cubin"}}`)
-	must(t, first.Save(later()))
+	expect.OK(t, first.Save(later()))
 
 	next := job(t, store, "m")
 	if list := next.read("triton/H/__grp__k.json"); !strings.Contains(list, `"`+next.dir+`/triton/H/k.cubin"`) {
@@ -64,16 +58,16 @@ func TestNothingIsSavedUnchangedOrWhileItIsBeingWritten(t *testing.T) {
 	store := t.TempDir()
 	first := job(t, store, "m")
 	first.write(t, "graph", "half")
-	must(t, first.Save(time.Now().Add(-time.Hour)))
+	expect.OK(t, first.Save(time.Now().Add(-time.Hour)))
 	if text := job(t, store, "m").read("graph"); text != "" {
 		t.Errorf("%q was saved", text)
 	}
-	must(t, first.Save(later()))
+	expect.OK(t, first.Save(later()))
 
 	next := job(t, store, "m")
 	next.Discard()
 	next.write(t, "graph.lock", "")
-	must(t, next.Save(later()))
+	expect.OK(t, next.Save(later()))
 	if _, err := os.Stat(next.archive); err == nil {
 		t.Error("a job that compiled nothing has saved")
 	}
@@ -106,15 +100,15 @@ func TestADamagedArchiveGivesAColdStartAndIsReplaced(t *testing.T) {
 	store := t.TempDir()
 	first := job(t, store, "m")
 	first.write(t, "graph", strings.Repeat("x", 10000))
-	must(t, first.Save(later()))
-	must(t, os.Truncate(first.archive, 5000))
+	expect.OK(t, first.Save(later()))
+	expect.OK(t, os.Truncate(first.archive, 5000))
 
 	next := New(filepath.Join(t.TempDir(), "cache"), store, []fleet.Model{{Source: "m"}})
 	if err := next.Restore(); err == nil || next.read("graph") != "" {
 		t.Fatalf("got %d bytes and %v", len(next.read("graph")), err)
 	}
 	next.write(t, "graph", "anew")
-	must(t, next.Save(later()))
+	expect.OK(t, next.Save(later()))
 	if text := job(t, store, "m").read("graph"); text != "anew" {
 		t.Errorf("the next job finds %.20q", text)
 	}
@@ -123,12 +117,12 @@ func TestADamagedArchiveGivesAColdStartAndIsReplaced(t *testing.T) {
 func TestSavingRemovesWhatNoJobUses(t *testing.T) {
 	store := t.TempDir()
 	for name, age := range map[string]time.Duration{"old.tar": 2 * keepFor, "used.tar": keepFor / 2, ".killed": 2 * time.Hour, ".saving": 0} {
-		must(t, os.WriteFile(filepath.Join(store, name), nil, 0o600))
-		must(t, os.Chtimes(filepath.Join(store, name), time.Time{}, time.Now().Add(-age)))
+		expect.OK(t, os.WriteFile(filepath.Join(store, name), nil, 0o600))
+		expect.OK(t, os.Chtimes(filepath.Join(store, name), time.Time{}, time.Now().Add(-age)))
 	}
 	c := job(t, store, "m")
 	c.write(t, "graph", "x")
-	must(t, c.Save(later()))
+	expect.OK(t, c.Save(later()))
 	left, _ := filepath.Glob(filepath.Join(store, "*"))
 	if want := []string{filepath.Join(store, ".saving"), c.archive, filepath.Join(store, "used.tar")}; !slices.Equal(left, want) {
 		t.Errorf("left %v, want %v", left, want)

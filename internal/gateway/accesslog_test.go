@@ -14,6 +14,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/gateway"
 )
@@ -29,7 +30,7 @@ var traceHeaders = []string{
 func (r *rig) logAccess() (next func() string) {
 	path := filepath.Join(r.t.TempDir(), "access.log")
 	l, err := r.gateway.OpenAccessLog(path)
-	must(r.t, err)
+	expect.OK(r.t, err)
 	r.gateway.SetAccessLog(l)
 	seen := 0
 	return func() string {
@@ -141,7 +142,7 @@ func TestTheNameOfAClientsSocketIsNotLogged(t *testing.T) {
 	r := onSockets(t).asDaemon()
 	next := r.logAccess()
 	conn, err := net.DialUnix("unix", &net.UnixAddr{Name: r.address.Addr + "-private:1"}, &net.UnixAddr{Name: r.address.Addr})
-	must(t, err)
+	expect.OK(t, err)
 	defer conn.Close()
 	send(conn, head(0))
 	equal(t, "the client", fields(next(), "client"), `["unix"]`)

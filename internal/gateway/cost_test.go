@@ -12,6 +12,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/gateway"
 )
 
@@ -26,8 +27,8 @@ func TestRelayingAnEventAllocatesNothing(t *testing.T) {
 		r.serve(&worker{address: addressOf(engine)})
 		ends, err := openStreams(r.address.Addr, engine, 1, event)
 		t.Cleanup(ends.close)
-		must(t, err)
-		if got := testing.AllocsPerRun(500, func() { must(t, ends.pass()) }); got > most {
+		expect.OK(t, err)
+		if got := testing.AllocsPerRun(500, func() { expect.OK(t, ends.pass()) }); got > most {
 			t.Errorf("%v allocations for an event of %d bytes", got, len(event))
 		}
 	}

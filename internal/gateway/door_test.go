@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/gateway"
 )
@@ -15,7 +16,7 @@ func TestARetiredDoorPassesRequestsToItsSuccessorInEveryProtocol(t *testing.T) {
 	cert, key := selfSigned(t, "localhost")
 	certFile, keyFile := writePair(t, t.TempDir(), cert, key)
 	secure, err := gateway.TLS(certFile, keyFile, nil)
-	must(t, err)
+	expect.OK(t, err)
 	for name, c := range map[string]struct {
 		tls    *tls.Config
 		scheme string
@@ -23,11 +24,11 @@ func TestARetiredDoorPassesRequestsToItsSuccessorInEveryProtocol(t *testing.T) {
 	}{"plain": {nil, "http", 1}, "HTTPS": {secure, "https", 1}, "HTTP/2": {secure, "https", 2}} {
 		t.Run(name, func(t *testing.T) {
 			l, err := net.Listen("tcp", "127.0.0.1:0")
-			must(t, err)
+			expect.OK(t, err)
 			file, err := l.(*net.TCPListener).File()
-			must(t, err)
+			expect.OK(t, err)
 			inherited, err := net.FileListener(file)
-			must(t, err)
+			expect.OK(t, err)
 			file.Close()
 
 			open := func(l net.Listener, model string) *gateway.Door {
@@ -42,7 +43,7 @@ func TestARetiredDoorPassesRequestsToItsSuccessorInEveryProtocol(t *testing.T) {
 			lists := func(model string) {
 				t.Helper()
 				response, err := client.Get(c.scheme + "://" + l.Addr().String() + "/v1/models")
-				must(t, err)
+				expect.OK(t, err)
 				defer response.Body.Close()
 				equal(t, "protocol", response.ProtoMajor, c.major)
 				equal(t, "model", collect(response, nil).is(t, http.StatusOK).json("data.0.id"), model)

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/gateway/internal/rawsock"
 )
@@ -86,7 +87,7 @@ func (r *rig) asDaemon() *rig {
 
 func (r *rig) socket() *net.UnixListener {
 	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: "@" + rand.Text()})
-	must(r.t, err)
+	expect.OK(r.t, err)
 	r.t.Cleanup(func() { l.Close() })
 	return l
 }

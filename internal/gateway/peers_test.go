@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -66,7 +67,7 @@ func TestPeerFaultEngineIsKilledInMidStream(t *testing.T) {
 	w := r.worker(streams(token, hang))
 	r.serve(w)
 	response, err := r.client.Do(r.requestFor(chatPath))
-	must(t, err)
+	expect.OK(t, err)
 	w.server.Close()
 	got := collect(response, nil)
 	if got.err == nil || !strings.HasPrefix(got.body, token+`data: {"error"`) || strings.Contains(got.body, done) {

@@ -10,6 +10,8 @@ import (
 	sdk "github.com/openai/openai-go/v3/option"
 	"github.com/openai/openai-go/v3/responses"
 	"github.com/tidwall/gjson"
+
+	"launcherd/internal/expect"
 )
 
 func TestE9F6CapturedRepliesPassUnchangedAndAreCounted(t *testing.T) {
@@ -73,13 +75,13 @@ func TestF1EachEventIsFlushedAtOnce(t *testing.T) {
 			}
 		})))
 		response, err := r.client.Do(r.requestFor(chatPath))
-		must(t, err)
+		expect.OK(t, err)
 		defer response.Body.Close()
 		equal(t, "X-Accel-Buffering", response.Header.Get("X-Accel-Buffering"), "no")
 		for _, want := range events {
 			got := make([]byte, len(want))
 			_, err := io.ReadFull(response.Body, got)
-			must(t, err)
+			expect.OK(t, err)
 			equal(t, "event", string(got), want)
 			received <- struct{}{}
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/gateway"
 )
 
@@ -72,11 +73,11 @@ func compress(t *testing.T, encoding, text string) string {
 	if encoding == "zstd" {
 		var err error
 		w, err = zstd.NewWriter(&packed)
-		must(t, err)
+		expect.OK(t, err)
 	}
 	_, err := io.WriteString(w, text)
-	must(t, err)
-	must(t, w.Close())
+	expect.OK(t, err)
+	expect.OK(t, w.Close())
 	return packed.String()
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"launcherd/admission"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/gateway"
 )
@@ -89,7 +90,7 @@ func (r *rig) listen(network string, server *http.Server) fleet.Address {
 	default:
 		l, err = net.Listen(network, "127.0.0.1:0")
 	}
-	must(r.t, err)
+	expect.OK(r.t, err)
 	go server.Serve(l) //nolint:errcheck // always that it was closed
 	r.t.Cleanup(func() { server.Close() })
 	return fleet.Address{Network: l.Addr().Network(), Addr: l.Addr().String()}
@@ -132,7 +133,7 @@ func routesTo(workers ...*worker) (routes fleet.Routes) {
 // request makes a request with headers given as name, value, name, value.
 func (r *rig) request(ctx context.Context, method, path, body string, headers ...string) *http.Request {
 	req, err := http.NewRequestWithContext(ctx, method, "http://gateway"+path, strings.NewReader(body))
-	must(r.t, err)
+	expect.OK(r.t, err)
 	req.Header.Set("Content-Type", "application/json")
 	for pair := range slices.Chunk(headers, 2) {
 		req.Header.Set(pair[0], pair[1])
@@ -178,7 +179,7 @@ func (r *rig) start(ctx context.Context, body string, headers ...string) <-chan 
 // raw opens a connection and writes text to it.
 func (r *rig) raw(text string) net.Conn {
 	conn, err := r.dial()
-	must(r.t, err)
+	expect.OK(r.t, err)
 	r.t.Cleanup(func() { conn.Close() })
 	send(conn, text)
 	return conn
@@ -218,7 +219,7 @@ func (r *rig) metric(series string) float64 {
 	for line := range strings.Lines(r.get("/metrics").body) {
 		if value, ok := strings.CutPrefix(line, "launcherd_"+series+" "); ok {
 			n, err := strconv.ParseFloat(strings.TrimSpace(value), 64)
-			must(r.t, err)
+			expect.OK(r.t, err)
 			return n
 		}
 	}
@@ -241,13 +242,6 @@ func eventually(holds func() bool) bool {
 		}
 	}
 	return true
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func equal[T comparable](t testing.TB, what string, got, want T) {

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -52,24 +53,24 @@ func (r *rig) holdStreams(n int) (pass func()) {
 	gate := r.add(fleet.Model{Name: "m"}, routes)
 
 	file, err := engine.File()
-	must(r.t, err)
+	expect.OK(r.t, err)
 	defer file.Close()
 	cmd := exec.Command(os.Args[0])
 	cmd.Env = append(os.Environ(), fmt.Sprint(farEndsVariable, "=", r.address.Addr, " ", n))
 	cmd.ExtraFiles, cmd.Stderr = []*os.File{file}, os.Stderr
 	in, err := cmd.StdinPipe()
-	must(r.t, err)
+	expect.OK(r.t, err)
 	out, err := cmd.StdoutPipe()
-	must(r.t, err)
-	must(r.t, cmd.Start())
+	expect.OK(r.t, err)
+	expect.OK(r.t, cmd.Start())
 	r.t.Cleanup(func() {
 		in.Close()
-		must(r.t, cmd.Wait())
+		expect.OK(r.t, cmd.Wait())
 		equal(r.t, "all streams end", eventually(func() bool { return gate.Usage().InFlight == 0 }), true)
 	})
 	await := func() {
 		_, err := out.Read(make([]byte, 1))
-		must(r.t, err)
+		expect.OK(r.t, err)
 	}
 	await()
 	return func() { send(in, "."); await() }
@@ -77,7 +78,7 @@ func (r *rig) holdStreams(n int) (pass func()) {
 
 func BenchmarkScaleOpenStreams(b *testing.B) {
 	var files syscall.Rlimit
-	must(b, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files))
+	expect.OK(b, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files))
 	for _, n := range []int{800, 8000, 24_000} {
 		if uint64(2*n+100) > files.Cur {
 			break
@@ -107,7 +108,7 @@ func heapAndStacks() int64 {
 
 func cpuTime(t testing.TB) time.Duration {
 	var usage syscall.Rusage
-	must(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	expect.OK(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
@@ -125,7 +126,7 @@ func (r *rig) repeater(body string) func() {
 	in := bufio.NewReader(conn)
 	return func() {
 		_, err := conn.Write(request)
-		must(r.t, err)
+		expect.OK(r.t, err)
 		collect(http.ReadResponse(in, nil)).is(r.t, 200)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -189,7 +190,7 @@ func TestWorkerStopsCountingAsBusyWithAPromptAtItsFirstToken(t *testing.T) {
 			open := func(worker, input string) string {
 				body := `{"stream":true,"input":"` + input + `"}`
 				response, err := r.client.Do(r.request(t.Context(), http.MethodPost, responsesPath, body, "X-Launcherd-Worker", worker))
-				must(t, err)
+				expect.OK(t, err)
 				t.Cleanup(func() { response.Body.Close() })
 				synctest.Wait()
 				return response.Header.Get("X-Launcherd-Worker")

@@ -20,26 +20,27 @@ import (
 	"testing/synctest"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/gateway"
 )
 
 func selfSigned(t testing.TB, name string) (cert, key []byte) {
 	public, private, err := ed25519.GenerateKey(nil)
-	must(t, err)
+	expect.OK(t, err)
 	template := &x509.Certificate{DNSNames: []string{name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour)}
 	cert, err = x509.CreateCertificate(rand.Reader, template, template, public, private)
-	must(t, err)
+	expect.OK(t, err)
 	key, err = x509.MarshalPKCS8PrivateKey(private)
-	must(t, err)
+	expect.OK(t, err)
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
 }
 
 // writePair saves a certificate and a key in dir, and returns their paths.
 func writePair(t testing.TB, dir string, cert, key []byte) (certFile, keyFile string) {
 	certFile, keyFile = filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
-	must(t, os.WriteFile(certFile, cert, 0o600))
-	must(t, os.WriteFile(keyFile, key, 0o600))
+	expect.OK(t, os.WriteFile(certFile, cert, 0o600))
+	expect.OK(t, os.WriteFile(keyFile, key, 0o600))
 	return certFile, keyFile
 }
 
@@ -54,11 +55,11 @@ func TestCertificateFollowsItsFilesAndOutlastsAHalfWrittenPair(t *testing.T) {
 		}
 		writePair(t, dir, oldCert, oldKey)
 		config, err := gateway.TLS(certFile, keyFile, slog.New(slog.NewTextHandler(log, nil)))
-		must(t, err)
+		expect.OK(t, err)
 		servedAfter := func(wait time.Duration) string {
 			time.Sleep(wait)
 			cert, err := config.GetCertificate(nil)
-			must(t, err)
+			expect.OK(t, err)
 			return cert.Leaf.DNSNames[0]
 		}
 		for _, key := range [][]byte{oldKey, oldKey, newKey[:50]} {
@@ -69,7 +70,7 @@ func TestCertificateFollowsItsFilesAndOutlastsAHalfWrittenPair(t *testing.T) {
 		writePair(t, dir, newCert, newKey)
 		equal(t, "within the second", servedAfter(time.Second/2), "old")
 		equal(t, "after it", servedAfter(time.Second/2), "new")
-		must(t, os.Remove(keyFile))
+		expect.OK(t, os.Remove(keyFile))
 		equal(t, "with a file gone", servedAfter(time.Second), "new")
 	})
 }
@@ -133,13 +134,13 @@ func (r *rig) secure(server *http.Server, h2 bool) *secure {
 	certFile, keyFile := writePair(r.t, r.t.TempDir(), cert, key)
 	var err error
 	server.TLSConfig, err = gateway.TLS(certFile, keyFile, nil)
-	must(r.t, err)
+	expect.OK(r.t, err)
 	var l net.Listener
 	if r.pipes != nil {
 		l = r.pipes.listen()
 	} else {
 		l, err = net.Listen("tcp", "127.0.0.1:0")
-		must(r.t, err)
+		expect.OK(r.t, err)
 	}
 	go server.ServeTLS(l, "", "") //nolint:errcheck // always that it was closed
 	r.t.Cleanup(func() { server.Close() })
@@ -174,11 +175,11 @@ func TestTLSStreamsEventByEventForAsLongAsItTakes(t *testing.T) {
 		r.serve(r.worker(streams("", after(20, token), after(600, done))))
 		start := time.Now()
 		response, err := r.client.Do(r.requestFor(chatPath))
-		must(t, err)
+		expect.OK(t, err)
 		defer response.Body.Close()
 		equal(t, "HTTP/2", response.ProtoMajor == 2, s.ForceAttemptHTTP2)
 		_, err = io.ReadFull(response.Body, make([]byte, len(keepAlive+token)))
-		must(t, err)
+		expect.OK(t, err)
 		equal(t, "wait for the first token", time.Since(start), 20*time.Second)
 		equal(t, "the rest", collect(response, nil).is(t, 200).body, done)
 	})
@@ -226,7 +227,7 @@ func TestTLSClientThatStopsReadingIsCutOff(t *testing.T) {
 				event := "data: " + strings.Repeat("x", 1<<20) + "\n\n"
 				gate := r.serve(r.worker(streams(token, after(1, strings.Repeat(event, 6)), hang)))
 				response, err := r.client.Do(r.requestFor(chatPath))
-				must(t, err)
+				expect.OK(t, err)
 				defer response.Body.Close()
 				s.frozen.Store(wholly)
 				time.Sleep(60 * time.Second)

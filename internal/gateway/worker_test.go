@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -112,9 +113,9 @@ func streams(text string, then ...http.HandlerFunc) http.HandlerFunc {
 // captured returns a reply of real vLLM's.
 func captured(t testing.TB, name string) reply {
 	text, err := os.ReadFile("testdata/" + name + ".http")
-	must(t, err)
+	expect.OK(t, err)
 	got := readReply(bytes.NewReader(text))
-	must(t, got.err)
+	expect.OK(t, got.err)
 	return got
 }
 

@@ -8,19 +8,14 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"launcherd/internal/expect"
+)
 
 func made(t *testing.T, parent string) *Dir {
 	t.Helper()
 	d, err := Make(parent)
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(d.Remove)
 	return d
 }
@@ -33,24 +28,24 @@ func exists(path string) bool {
 // abandon does what the death of a folder's owner would, even while a fork elsewhere has a copy of the descriptor.
 func abandon(t *testing.T, d *Dir) {
 	t.Helper()
-	must(t, unix.Flock(int(d.lock.Fd()), unix.LOCK_UN))
+	expect.OK(t, unix.Flock(int(d.lock.Fd()), unix.LOCK_UN))
 }
 
 func TestASweepTakesAllOfADeadJobAndNothingElse(t *testing.T) {
 	parent, elsewhere := t.TempDir(), t.TempDir()
 	live, dead := made(t, parent), made(t, parent)
 	link, endpoint := filepath.Join(parent, prefix+"link"), filepath.Join(elsewhere, "endpoint")
-	must(t, os.Symlink(elsewhere, link))
-	must(t, dead.Publish(endpoint, []byte("key")))
+	expect.OK(t, os.Symlink(elsewhere, link))
+	expect.OK(t, dead.Publish(endpoint, []byte("key")))
 	stray := exec.CommandContext(t.Context(), "sh", "-c", "echo; read -r line")
 	stray.Env = []string{dead.Mark()}
 	_, err := stray.StdinPipe()
-	must(t, err)
+	expect.OK(t, err)
 	running, err := stray.StdoutPipe()
-	must(t, err)
-	must(t, stray.Start())
+	expect.OK(t, err)
+	expect.OK(t, stray.Start())
 	_, err = running.Read(make([]byte, 1))
-	must(t, err)
+	expect.OK(t, err)
 
 	abandon(t, dead)
 	Sweep(parent)
@@ -96,8 +91,8 @@ func TestASweepNeverTakesAFolderThatIsBeingMade(t *testing.T) {
 func TestAJobLeavesTheFileThatALaterOnePublished(t *testing.T) {
 	parent := t.TempDir()
 	first, second, path := made(t, parent), made(t, parent), filepath.Join(parent, "endpoint")
-	must(t, first.Publish(path, []byte("first")))
-	must(t, second.Publish(path, []byte("second")))
+	expect.OK(t, first.Publish(path, []byte("first")))
+	expect.OK(t, second.Publish(path, []byte("second")))
 	first.Remove()
 	if text, _ := os.ReadFile(path); string(text) != "second" {
 		t.Errorf("the file holds %q", text)

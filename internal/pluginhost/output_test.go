@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -16,7 +17,7 @@ func TestOutputReachesTheLogWithoutSecrets(t *testing.T) {
 	r := running(t, specOf())
 	r.expect("print", picked)
 	r.awaitText(&r.log, `plugin=p line="own [hidden] inherited [hidden] plain plugin"`)
-	contains(t, r.log.String(), "printed before the handshake")
+	expect.Contains(t, r.log.String(), "printed before the handshake")
 }
 
 func logged(secret string) (*lines, *journal) {
@@ -35,7 +36,7 @@ func TestAFloodOfOutputIsBounded(t *testing.T) {
 		fmt.Fprint(w, strings.Repeat("again\n", 10_000))
 		time.Sleep(time.Minute)
 		fmt.Fprintln(w, "later")
-		contains(t, log.String()[len(log.String())-300:], "dropping", "later")
+		expect.Contains(t, log.String()[len(log.String())-300:], "dropping", "later")
 		if n := strings.Count(log.String(), "\n"); n != linesPerMinute+2 {
 			t.Errorf("the log has %d lines", n)
 		}

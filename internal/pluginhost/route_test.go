@@ -12,13 +12,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/prometheus/common/expfmt"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/plugins"
 )
 
 func (r *rig) sight(q fleet.Question) (seen sight) {
 	r.t.Helper()
-	must(r.t, json.Unmarshal([]byte(r.Route(r.t.Context(), q).Message), &seen))
+	expect.OK(r.t, json.Unmarshal([]byte(r.Route(r.t.Context(), q).Message), &seen))
 	return seen
 }
 
@@ -92,7 +93,7 @@ func TestAnUnusableAnswerFallsBackAndIsOneEventButNoRestart(t *testing.T) {
 		}
 		r.expect("pick", picked)
 		s := r.State()
-		contains(t, s.Error, want)
+		expect.Contains(t, s.Error, want)
 		if s.Fallbacks != 20 || s.Restarts != 0 || strings.Count(r.events.String(), want) != 1 {
 			t.Errorf("want 20 fallbacks, no restart and one event from a plugin that %s", want)
 		}
@@ -118,8 +119,8 @@ func TestMetricsFollowTheState(t *testing.T) {
 	})
 	text, err := testutil.CollectAndFormat(c, expfmt.TypeTextPlain,
 		"launcherd_plugin_ready", "launcherd_plugin_restarts_total", "launcherd_plugin_calls_total", "launcherd_plugin_fallbacks_total")
-	must(t, err)
-	contains(t, string(text), `ready{plugin="a"} 1`, `ready{plugin="b"} 0`,
+	expect.OK(t, err)
+	expect.Contains(t, string(text), `ready{plugin="a"} 1`, `ready{plugin="b"} 0`,
 		`restarts_total{plugin="a"} 2`, `calls_total{plugin="a"} 9`, `fallbacks_total{plugin="a"} 4`)
 }
 

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -33,11 +34,11 @@ func TestACrashedPluginIsRestartedAndQuoted(t *testing.T) {
 	r.expect("crash", fleet.Answer{})
 	r.awaitReady(1)
 	r.expect("pick", picked)
-	contains(t, r.events.String(), `plugin-failed: plugin "p" ended (exit status 2, after "panic: lost [hidden]")`, "restarting in 250ms")
+	expect.Contains(t, r.events.String(), `plugin-failed: plugin "p" ended (exit status 2, after "panic: lost [hidden]")`, "restarting in 250ms")
 
-	must(t, syscall.Kill(r.State().PID, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(r.State().PID, syscall.SIGKILL))
 	r.awaitReady(2)
-	contains(t, r.events.String(), "ended (signal: killed)", "restarting in 500ms")
+	expect.Contains(t, r.events.String(), "ended (signal: killed)", "restarting in 500ms")
 }
 
 func TestAFrozenPluginIsKilledEvenIfNoMoreRequestsCome(t *testing.T) {
@@ -52,14 +53,14 @@ func TestAFrozenPluginIsKilledEvenIfNoMoreRequestsCome(t *testing.T) {
 	}
 	r.awaitReady(1)
 	r.awaitAnswer()
-	contains(t, r.events.String(), "did not answer within 50ms", "raise plugins.p.deadline", "was frozen")
+	expect.Contains(t, r.events.String(), "did not answer within 50ms", "raise plugins.p.deadline", "was frozen")
 	if alive(pid) {
 		t.Error("the frozen process is still there")
 	}
 }
 
 func freeze(t *testing.T, pid int) {
-	must(t, syscall.Kill(pid, syscall.SIGSTOP))
+	expect.OK(t, syscall.Kill(pid, syscall.SIGSTOP))
 	await(t, "it has stopped", func() bool {
 		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 		return strings.Contains(string(stat), ") T ")
@@ -73,7 +74,7 @@ func TestAPluginThatIsAliveButNeverAnswersIsRestarted(t *testing.T) {
 		r.expect("hang", fleet.Answer{})
 		return r.State().Restarts > 0
 	})
-	contains(t, r.events.String(), "kept missing its deadline")
+	expect.Contains(t, r.events.String(), "kept missing its deadline")
 }
 
 func TestOneStallIsNoReasonToRestartHoweverManyRequestsItCatches(t *testing.T) {
@@ -131,8 +132,8 @@ func TestAPluginThatCannotStartIsExplainedAndTriedAgain(t *testing.T) {
 			r := launch(t, spec)
 			await(t, "it is tried again", func() bool { return r.State().Restarts > 0 })
 			r.expect("pick", fleet.Answer{})
-			contains(t, r.State().Error, c.want)
-			contains(t, r.events.String(), c.want)
+			expect.Contains(t, r.State().Error, c.want)
+			expect.Contains(t, r.events.String(), c.want)
 			if s := r.State(); s.State == ready || s.Fallbacks != 1 || r.Needs().Prompt {
 				t.Errorf("state is %+v, and needs %+v", s, r.Needs())
 			}
@@ -207,14 +208,14 @@ func TestAPluginEndsWithADaemonThatIsKilled(t *testing.T) {
 			dir := t.TempDir()
 			daemon := exec.Command(specOf().Command[0], "sh", "-c", script)
 			daemon.Dir, daemon.Env, daemon.Stdout = dir, append(os.Environ(), "TEST_ROLE=daemon"), &said
-			must(t, daemon.Start())
+			expect.OK(t, daemon.Start())
 			t.Cleanup(func() { _, _ = daemon.Process.Kill(), daemon.Wait() })
 			await(t, "the plugin is ready", func() bool { return strings.Contains(said.String(), "plugin-ready") })
 			pid := pidIn(t, dir+"/pid")
 			if name == "frozen" {
 				freeze(t, pid)
 			}
-			must(t, daemon.Process.Kill())
+			expect.OK(t, daemon.Process.Kill())
 			await(t, "the plugin has ended", func() bool { return !alive(pid) })
 		})
 	}
@@ -223,11 +224,11 @@ func TestAPluginEndsWithADaemonThatIsKilled(t *testing.T) {
 func TestTheSocketIsPrivateAndLeavesNoFileUnderAnyTMPDIR(t *testing.T) {
 	for _, length := range []int{1, 150} {
 		tmp := filepath.Join(t.TempDir(), strings.Repeat("t", length))
-		must(t, os.Mkdir(tmp, 0o755))
+		expect.OK(t, os.Mkdir(tmp, 0o755))
 		t.Setenv("TMPDIR", tmp)
 		r := running(t, specOf("sh", "-c", `stat -L -c mode:%a "$PLUGIN_UNIX_SOCKET_DIR"; exec "$0"`))
 		r.expect("pick", picked)
-		contains(t, r.log.String(), "mode:700")
+		expect.Contains(t, r.log.String(), "mode:700")
 		if left, err := os.ReadDir(tmp); err != nil || len(left) > 0 {
 			t.Errorf("TMPDIR holds %v (%v)", left, err)
 		}
@@ -243,7 +244,7 @@ func TestFailedStartsLeaveNoFileOrDescriptor(t *testing.T) {
 		r.Close()
 	}
 	fail("check the daemon's TMPDIR", "true")
-	must(t, os.Mkdir(tmp, 0o755))
+	expect.OK(t, os.Mkdir(tmp, 0o755))
 	fail("ended before it served", "true")
 	before, _ := os.ReadDir("/proc/self/fd")
 	fail("ended before it served", "true")

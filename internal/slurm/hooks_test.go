@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -37,7 +38,7 @@ func newBench(t *testing.T) *bench {
 }
 
 func (b *bench) command(name, script string) {
-	must(b.t, os.WriteFile(filepath.Join(b.Node.Path, name), []byte("#!/bin/sh\n"+script), 0o755))
+	expect.OK(b.t, os.WriteFile(filepath.Join(b.Node.Path, name), []byte("#!/bin/sh\n"+script), 0o755))
 }
 
 func (b *bench) updates() string {
@@ -47,51 +48,51 @@ func (b *bench) updates() string {
 
 // worker starts a process that is marked as a worker of the daemon with a state folder.
 func (b *bench) worker(stateDir, visible string) {
-	must(b.t, os.MkdirAll(stateDir+"/workers", 0o755))
+	expect.OK(b.t, os.MkdirAll(stateDir+"/workers", 0o755))
 	cmd := exec.Command("/bin/sh", "-c", "echo; read line")
 	cmd.Env = []string{"LAUNCHERD_WORKER=" + stateDir + "/workers/m.0/1", "CUDA_VISIBLE_DEVICES=" + visible}
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
-	must(b.t, errors.Join(inErr, outErr, cmd.Start()))
+	expect.OK(b.t, errors.Join(inErr, outErr, cmd.Start()))
 	b.t.Cleanup(func() { in.Close(); _ = cmd.Wait() })
 	_, err := out.Read(make([]byte, 1)) // until then its environment may not show
-	must(b.t, err)
+	expect.OK(b.t, err)
 }
 
 func TestWithNoDaemonThePrologFailsOnlyWhereAWorkerIsLeft(t *testing.T) {
 	b := newBench(t)
 	b.worker(b.StateDir, "1,GPU-c")
 	b.worker(t.TempDir(), "0") // a job's own
-	must(t, b.Prolog(t.Context(), Job{ID: 1, gpus: []int{0, 3}}, 0))
-	equal(t, "updates", b.updates(), "")
+	expect.OK(t, b.Prolog(t.Context(), Job{ID: 1, gpus: []int{0, 3}}, 0))
+	expect.Equal(t, "updates", b.updates(), "")
 
 	err := b.Prolog(t.Context(), Job{ID: 2, gpus: []int{2}}, 0)
 	if err == nil || !strings.Contains(err.Error(), "of worker m.0/1 still runs, and launcherd is not running") {
 		t.Fatalf("the error is %v", err)
 	}
-	equal(t, "updates", b.updates(), "update|NodeName=n1|State=DRAIN|Reason=launcherd prolog: "+err.Error()+"|")
+	expect.Equal(t, "updates", b.updates(), "update|NodeName=n1|State=DRAIN|Reason=launcherd prolog: "+err.Error()+"|")
 
 	b.Epilog(t.Context(), Job{ID: 2})
 	b.Epilog(t.Context(), Job{ID: 3})
-	equal(t, "holds", holds(b.Leases.Ledger(b.Socket, b.StateDir)), "job 1|||job 1")
-	equal(t, "warnings", len(b.warnings), 0)
+	expect.Equal(t, "holds", holds(b.Leases.Ledger(b.Socket, b.StateDir)), "job 1|||job 1")
+	expect.Equal(t, "warnings", len(b.warnings), 0)
 }
 
 func TestFaultsThatLeaveTheGPUsFreeDrainNoNode(t *testing.T) {
 	b := newBench(t)
-	must(t, os.WriteFile(b.Node.Conf, []byte("TaskPlugin=task/cgroup"), 0o644))
-	must(t, os.WriteFile(b.Node.Path+"/cgroup.conf", []byte("ConstrainDevices=yes"), 0o644))
+	expect.OK(t, os.WriteFile(b.Node.Conf, []byte("TaskPlugin=task/cgroup"), 0o644))
+	expect.OK(t, os.WriteFile(b.Node.Path+"/cgroup.conf", []byte("ConstrainDevices=yes"), 0o644))
 	b.Leases.dir = "/dev/null/leases"
 	b.Probe = func(context.Context) (fleet.Inventory, error) { return fleet.Inventory{}, errors.New("no driver") }
-	must(t, b.Prolog(t.Context(), Job{ID: 1, gpus: []int{0}}, 0))
-	equal(t, "warnings, of the driver, slurmd and the lease", len(b.warnings), 3)
+	expect.OK(t, b.Prolog(t.Context(), Job{ID: 1, gpus: []int{0}}, 0))
+	expect.Equal(t, "warnings, of the driver, slurmd and the lease", len(b.warnings), 3)
 }
 
 // Under RunInJob the prolog's driver shows only the job's card, as GPU 0.
 func TestAConfinedPrologGoesByTheDaemonsNumbers(t *testing.T) {
 	b := newBench(t)
-	must(t, os.WriteFile(b.Node.Conf, []byte("TaskPlugin=task/cgroup\nPrologFlags=RunInJob"), 0o644))
-	must(t, os.WriteFile(b.Node.Path+"/cgroup.conf", []byte("ConstrainDevices=yes"), 0o644))
+	expect.OK(t, os.WriteFile(b.Node.Conf, []byte("TaskPlugin=task/cgroup\nPrologFlags=RunInJob"), 0o644))
+	expect.OK(t, os.WriteFile(b.Node.Path+"/cgroup.conf", []byte("ConstrainDevices=yes"), 0o644))
 	b.command("slurmd", "echo Gres Name=gpu Count=4 File=/dev/nvidia[0-3]")
 	card := crossed().Devices[2]
 	card.Index = 0
@@ -99,13 +100,13 @@ func TestAConfinedPrologGoesByTheDaemonsNumbers(t *testing.T) {
 		return fleet.Inventory{Kind: fleet.GPU, Devices: []fleet.Device{card}}, nil
 	}
 	listener, err := net.Listen("unix", b.Socket)
-	must(t, err)
+	expect.OK(t, err)
 	daemon := http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(crossed()) })}
 	go daemon.Serve(listener) //nolint:errcheck // it ends when it is closed
 	defer daemon.Close()
 
-	must(t, b.Prolog(t.Context(), Job{ID: 1, gpus: []int{*card.Minor}}, 0))
-	equal(t, "holds", holds(b.Leases.Ledger(b.Socket, b.StateDir)), "||job 1|")
+	expect.OK(t, b.Prolog(t.Context(), Job{ID: 1, gpus: []int{*card.Minor}}, 0))
+	expect.Equal(t, "holds", holds(b.Leases.Ledger(b.Socket, b.StateDir)), "||job 1|")
 }
 
 func TestTheHealthCheckTakesBackOnlyItsOwnDrain(t *testing.T) {
@@ -133,9 +134,9 @@ func TestTheHealthCheckTakesBackOnlyItsOwnDrain(t *testing.T) {
 		b := newBench(t)
 		b.command("sinfo", "echo '"+c.node+"'; echo '"+c.node+"'")
 		done, err := b.Judge(t.Context(), c.gpus)
-		must(t, err)
-		equal(t, c.node, b.updates(), c.want)
-		equal(t, c.node+" is reported", done != "", c.want != "")
+		expect.OK(t, err)
+		expect.Equal(t, c.node, b.updates(), c.want)
+		expect.Equal(t, c.node+" is reported", done != "", c.want != "")
 	}
 }
 
@@ -156,7 +157,7 @@ func TestAJobHasLeftOnlyIfItCannotBeHidden(t *testing.T) {
 		b.command("squeue", c.squeue)
 		b.command("scontrol", "echo 'PrivateData             = "+c.private+"'")
 		left, err := b.Node.left(t.Context(), 7, c.root)
-		equal(t, name, []bool{left, err != nil}, []bool{c.left, c.doubt})
+		expect.Equal(t, name, []bool{left, err != nil}, []bool{c.left, c.doubt})
 	}
 }
 
@@ -164,10 +165,10 @@ func TestASweepRemovesOnlyTheLeasesOfJobsThatHaveLeft(t *testing.T) {
 	b := newBench(t)
 	b.command("squeue", "echo 2")
 	for job := range uint32(3) {
-		must(t, b.Leases.take(Lease{Job: job, GPUs: []int{int(job)}, Taken: time.Now(), Node: b.Node, Daemon: b.Socket}))
+		expect.OK(t, b.Leases.take(Lease{Job: job, GPUs: []int{int(job)}, Taken: time.Now(), Node: b.Node, Daemon: b.Socket}))
 	}
 	swept, err := b.Sweep(t.Context())
-	must(t, err)
-	equal(t, "swept", len(swept), 2)
-	equal(t, "holds", holds(b.Leases.Ledger(b.Socket, b.StateDir)), "||job 2|")
+	expect.OK(t, err)
+	expect.Equal(t, "swept", len(swept), 2)
+	expect.Equal(t, "holds", holds(b.Leases.Ledger(b.Socket, b.StateDir)), "||job 2|")
 }

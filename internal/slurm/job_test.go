@@ -6,24 +6,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 // crossed is a node whose device files are not in the order of the bus, as on many with eight GPUs.
 func crossed() fleet.Inventory {
@@ -57,8 +42,8 @@ func TestAJobsNumbersLeadToTheCardsThatItWillUse(t *testing.T) {
 		t.Setenv("SLURM_JOB_GPUS", c.gpus)
 		t.Setenv("CUDA_VISIBLE_DEVICES", c.visible)
 		job, err := ThisJob()
-		must(t, err)
-		equal(t, c.name, job.cards(c.numbering, c.inv), c.want)
+		expect.OK(t, err)
+		expect.Equal(t, c.name, job.cards(c.numbering, c.inv), c.want)
 	}
 }
 
@@ -82,7 +67,7 @@ slurmd: Gres Name=gpu Type=l4 Count=2 Index=1 ID=7696487 File=/dev/nvidia3,/dev/
 `
 
 func TestSlurmdsListGivesEachNumberItsFile(t *testing.T) {
-	equal(t, "minors", parseMinors(gresList), []int{2, 4, 5, 6, 10, 0, unknownMinor, unknownMinor, 3, 1})
+	expect.Equal(t, "minors", parseMinors(gresList), []int{2, 4, 5, 6, 10, 0, unknownMinor, unknownMinor, 3, 1})
 }
 
 func FuzzParseMinors(f *testing.F) {
@@ -112,11 +97,11 @@ func TestConfinementTakesBothSettingsHoweverTheyAreWritten(t *testing.T) {
 		{"include slurm.conf\nTaskPluginParam=cgroup", "ConstrainDevices=yes", false},
 	} {
 		dir := t.TempDir()
-		must(t, os.Mkdir(filepath.Join(dir, "more"), 0o755))
+		expect.OK(t, os.Mkdir(filepath.Join(dir, "more"), 0o755))
 		for name, text := range map[string]string{"slurm.conf": c.slurm, "cgroup.conf": c.cgroup, "hpc.conf": "TaskPlugin=cgroup", "more/site.conf": "include hpc.conf"} {
-			must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+			expect.OK(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 		}
-		equal(t, c.slurm+" with "+c.cgroup, Node{Conf: filepath.Join(dir, "slurm.conf")}.confines(), c.want)
+		expect.Equal(t, c.slurm+" with "+c.cgroup, Node{Conf: filepath.Join(dir, "slurm.conf")}.confines(), c.want)
 	}
 }
 
@@ -138,6 +123,6 @@ func TestOnlyMemoryThatNoLiveProcessHoldsIsOrphaned(t *testing.T) {
 		"the host's":              {fleet.Device{Memory: 128 * gib, Unified: true}, 0},
 		"a card that is unknown":  {fleet.Device{}, 0},
 	} {
-		equal(t, name, orphaned(c.card, func(pid int) bool { return pid == live }), c.want)
+		expect.Equal(t, name, orphaned(c.card, func(pid int) bool { return pid == live }), c.want)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -25,7 +26,7 @@ func ownFolder(t *testing.T) Folder {
 func lease(t *testing.T, f Folder, job uint32, gpus ...int) Lease {
 	t.Helper()
 	l := Lease{Job: job, GPUs: gpus, Taken: time.Now(), Daemon: socket}
-	must(t, f.take(l))
+	expect.OK(t, f.take(l))
 	return l
 }
 
@@ -74,17 +75,17 @@ func TestAGPUIsHeldUntilItsLastJobGivesItBack(t *testing.T) {
 	f := ownFolder(t)
 	lease(t, f, 1, 0, 1)
 	d := watch(f, t.TempDir())
-	equal(t, "from the start", holds(d.Ledger), "job 1|job 1||")
+	expect.Equal(t, "from the start", holds(d.Ledger), "job 1|job 1||")
 
-	must(t, d.Heed(lease(t, f, 11, 1).Name()))
-	must(t, d.Heed(""))
-	equal(t, "with two jobs", holds(d.Ledger), "job 1|jobs 1, 11||")
+	expect.OK(t, d.Heed(lease(t, f, 11, 1).Name()))
+	expect.OK(t, d.Heed(""))
+	expect.Equal(t, "with two jobs", holds(d.Ledger), "job 1|jobs 1, 11||")
 
 	_, err := f.release(1)
-	must(t, errors.Join(err, d.Heed("")))
-	equal(t, "after the first", holds(d.Ledger), "|job 11||")
-	equal(t, "events", d.events, []string{"Slurm job 11 has leased GPU 1", "Slurm job 1 has given back GPU 0,1"})
-	equal(t, "refreshes", d.refreshes, 2)
+	expect.OK(t, errors.Join(err, d.Heed("")))
+	expect.Equal(t, "after the first", holds(d.Ledger), "|job 11||")
+	expect.Equal(t, "events", d.events, []string{"Slurm job 11 has leased GPU 1", "Slurm job 1 has given back GPU 0,1"})
+	expect.Equal(t, "refreshes", d.refreshes, 2)
 }
 
 func TestALeaseHidesNoQuarantineAndChangesNoInventory(t *testing.T) {
@@ -93,7 +94,7 @@ func TestALeaseHidesNoQuarantineAndChangesNoInventory(t *testing.T) {
 	inv := crossed()
 	inv.Devices[0].Hold.Kind = fleet.Quarantine
 	held := f.Ledger(socket, t.TempDir()).hold(inv)
-	equal(t, "kinds", []fleet.HoldKind{held.Devices[0].Hold.Kind, held.Devices[1].Hold.Kind, inv.Devices[1].Hold.Kind},
+	expect.Equal(t, "kinds", []fleet.HoldKind{held.Devices[0].Hold.Kind, held.Devices[1].Hold.Kind, inv.Devices[1].Hold.Kind},
 		[]fleet.HoldKind{fleet.Quarantine, fleet.Lease, ""})
 }
 
@@ -101,7 +102,7 @@ func TestALeaseBindsOnlyTheDaemonThatItNames(t *testing.T) {
 	f := ownFolder(t)
 	l := lease(t, f, 1, 0)
 	own := f.Ledger("/tmp/job-1/control.sock", t.TempDir())
-	equal(t, "the job's own launcher", holds(own), "|||")
+	expect.Equal(t, "the job's own launcher", holds(own), "|||")
 	if own.Heed(l.Name()) == nil {
 		t.Error("it claims to heed the lease")
 	}
@@ -120,7 +121,7 @@ func TestALeaseThatRootMayNotHaveWrittenIsIgnoredAndReportedOnce(t *testing.T) {
 	} {
 		f := ownFolder(t)
 		l := lease(t, f, 1, 0)
-		must(t, spoil(&f, filepath.Join(f.dir, l.Name())))
+		expect.OK(t, spoil(&f, filepath.Join(f.dir, l.Name())))
 		d := watch(f, t.TempDir())
 		if d.Heed(l.Name()) == nil || d.Heed("") != nil || holds(d.Ledger) != "|||" || len(d.events) != 1 || !strings.Contains(d.events[0], f.dir) {
 			t.Errorf("%s: holds %q and events %q", name, holds(d.Ledger), d.events)
@@ -134,8 +135,8 @@ func TestTheDaemonsUserCanReadALeaseWhateverTheUmask(t *testing.T) {
 	l := lease(t, f, 1, 0)
 	for path, want := range map[string]os.FileMode{f.dir: 0o755, filepath.Join(f.dir, l.Name()): 0o644} {
 		info, err := os.Stat(path)
-		must(t, err)
-		equal(t, path, info.Mode().Perm(), want)
+		expect.OK(t, err)
+		expect.Equal(t, path, info.Mode().Perm(), want)
 	}
 }
 
@@ -148,24 +149,24 @@ func TestALeaseExpiresOnlyOnTheControllersWord(t *testing.T) {
 		lease(t, f, 7, 2)
 
 		d.after(2*time.Hour, false, nil)
-		equal(t, "found unprompted, and kept while the job runs", holds(d.Ledger), "||job 7|")
+		expect.Equal(t, "found unprompted, and kept while the job runs", holds(d.Ledger), "||job 7|")
 		if d.question < 24 || d.question > 32 {
 			t.Errorf("the controller was asked %d times in two hours", d.question)
 		}
 		d.after(time.Hour, false, errors.New("no controller"))
-		equal(t, "while the controller is down", holds(d.Ledger), "||job 7|")
+		expect.Equal(t, "while the controller is down", holds(d.Ledger), "||job 7|")
 		d.after(longestGap, true, nil)
-		equal(t, "once the job has left", holds(d.Ledger), "|||")
-		equal(t, "events", d.events, []string{
+		expect.Equal(t, "once the job has left", holds(d.Ledger), "|||")
+		expect.Equal(t, "events", d.events, []string{
 			"Slurm job 7 has leased GPU 2",
 			"cannot tell whether Slurm job 7 has ended, so its lease stands: no controller",
 			"Slurm job 7's lease on GPU 2 has expired: the job has left the node, and its epilog did not run",
 		})
-		equal(t, "for the next daemon", holds(f.Ledger(socket, state)), "|||")
+		expect.Equal(t, "for the next daemon", holds(f.Ledger(socket, state)), "|||")
 
 		d.after(time.Second, false, nil)
-		must(t, d.Heed(lease(t, f, 7, 3).Name()))
-		equal(t, "when the job is requeued", holds(d.Ledger), "|||job 7")
+		expect.OK(t, d.Heed(lease(t, f, 7, 3).Name()))
+		expect.Equal(t, "when the job is requeued", holds(d.Ledger), "|||job 7")
 	})
 }
 

@@ -10,8 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -24,22 +23,15 @@ func captured(t testing.TB, name string) []byte {
 	return text
 }
 
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
 func TestAWorkersPageTellsItsQueueItsOwnCountAndItsID(t *testing.T) {
 	page := captured(t, "vllm-metrics-loaded.prom")
 	s, ok := ParseMetrics(page)
-	equal(t, "the sample", []any{ok, s.Running, s.Waiting, s.Open, s.ReplyBytes > 0}, []any{true, 2, 4, 6, true})
-	equal(t, "the id, which is above 2^63", readOwn(page).instance, "13020403502406444547")
+	expect.Equal(t, "the sample", []any{ok, s.Running, s.Waiting, s.Open, s.ReplyBytes > 0}, []any{true, 2, 4, 6, true})
+	expect.Equal(t, "the id, which is above 2^63", readOwn(page).instance, "13020403502406444547")
 
 	page = captured(t, "vllm-metrics-starting.prom")
 	_, ok = ParseMetrics(page)
-	equal(t, "a page from before the engine has loaded", []any{ok, readOwn(page).instance}, []any{false, ""})
+	expect.Equal(t, "a page from before the engine has loaded", []any{ok, readOwn(page).instance}, []any{false, ""})
 }
 
 func FuzzParseMetrics(f *testing.F) {
@@ -68,7 +60,7 @@ func TestTheRosterTellsWhoServesAndFromWhere(t *testing.T) {
 			_ = json.NewDecoder(reply.Body).Decode(&l) // one is empty
 			reply.Body.Close()
 		}
-		equal(t, ready, l.members([]net.Addr{&net.IPNet{IP: net.ParseIP("192.0.2.1")}}), want)
+		expect.Equal(t, ready, l.members([]net.Addr{&net.IPNet{IP: net.ParseIP("192.0.2.1")}}), want)
 	}
 }
 
@@ -97,9 +89,9 @@ func TestWorkersShareANamespaceOnlyIfTheyDescribeTheModelAlike(t *testing.T) {
 		return m.Parts()
 	}
 	usual := model(func(*fleet.Model) {})
-	equal(t, "the prefill workers'", Namespace(usual[1]), Namespace(usual[0]))
-	equal(t, "the frontend serves it", strings.HasPrefix(Namespace(usual[0]), prefix(usual[2])), true)
-	equal(t, "another node's", Namespace(model(func(m *fleet.Model) {
+	expect.Equal(t, "the prefill workers'", Namespace(usual[1]), Namespace(usual[0]))
+	expect.Equal(t, "the frontend serves it", strings.HasPrefix(Namespace(usual[0]), prefix(usual[2])), true)
+	expect.Equal(t, "another node's", Namespace(model(func(m *fleet.Model) {
 		m.Replicas, m.Devices, m.Dir, m.Dynamo.Address, m.Env = 3, []int{1}, "/srv", "192.0.2.2", fleet.Env{"HF_HOME": {Text: "/data"}}
 	})[0]), Namespace(usual[0]))
 	for what, change := range map[string]func(*fleet.Model){
@@ -107,7 +99,7 @@ func TestWorkersShareANamespaceOnlyIfTheyDescribeTheModelAlike(t *testing.T) {
 		"flag":     func(m *fleet.Model) { m.Args = []string{"--block-size", "32"} },
 		"variable": func(m *fleet.Model) { m.Env = fleet.Env{"DYN_TOOL_CALL_PARSER": {Text: "hermes"}} },
 	} {
-		equal(t, "the same with another "+what, Namespace(model(change)[0]) == Namespace(usual[0]), false)
+		expect.Equal(t, "the same with another "+what, Namespace(model(change)[0]) == Namespace(usual[0]), false)
 	}
 }
 

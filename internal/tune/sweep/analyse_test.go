@@ -8,8 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	"launcherd/internal/expect"
 )
 
 func TestMain(m *testing.M) {
@@ -65,25 +66,18 @@ func valuesOf(stage string, runs []Run) string {
 	return strings.Join(values, " ")
 }
 
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
 func TestThePublishedMeasurementsGive128And8192(t *testing.T) {
 	a, runs := play(publishedMethod(), asPublished)
-	equal(t, "the knee", a.Knee, 128)
-	equal(t, "the clients", a.Clients, 192)
-	equal(t, "the choice", a.Flags, []string{Sequences, "128", Tokens, "8192"})
-	equal(t, "the curve", valuesOf(StageCurve, runs), "8 16 24 32 48 64 96 128 160")
-	equal(t, "the sequences", valuesOf(Sequences, runs), "64 96 128 160 192 96 128 160 192 96 128 160 192")
-	equal(t, "the comparison", valuesOf(StageCompare, runs), "A B B A A B")
-	equal(t, "the gain", a.Comparison.Throughput, 0.25)
+	expect.Equal(t, "the knee", a.Knee, 128)
+	expect.Equal(t, "the clients", a.Clients, 192)
+	expect.Equal(t, "the choice", a.Flags, []string{Sequences, "128", Tokens, "8192"})
+	expect.Equal(t, "the curve", valuesOf(StageCurve, runs), "8 16 24 32 48 64 96 128 160")
+	expect.Equal(t, "the sequences", valuesOf(Sequences, runs), "64 96 128 160 192 96 128 160 192 96 128 160 192")
+	expect.Equal(t, "the comparison", valuesOf(StageCompare, runs), "A B B A A B")
+	expect.Equal(t, "the gain", a.Comparison.Throughput, 0.25)
 	for _, r := range runs {
 		if r.Stage == Tokens {
-			equal(t, "the flags of a matched run", r.Flags, []string{Sequences, "128", Tokens, r.Value})
+			expect.Equal(t, "the flags of a matched run", r.Flags, []string{Sequences, "128", Tokens, r.Value})
 		}
 	}
 }
@@ -102,8 +96,8 @@ func TestAGoalRulesValuesOut(t *testing.T) {
 		config := publishedMethod()
 		config.Axes, config.Goal, config.Rate = config.Axes[:1], c.goal, c.rate
 		a, _ := play(config, asPublished)
-		equal(t, fmt.Sprint("the choice under a ", c.goal), a.Choices[0].Chosen, c.chosen)
-		equal(t, "whether it failed", a.Failure != "", c.chosen == "")
+		expect.Equal(t, fmt.Sprint("the choice under a ", c.goal), a.Choices[0].Chosen, c.chosen)
+		expect.Equal(t, "whether it failed", a.Failure != "", c.chosen == "")
 	}
 }
 
@@ -111,8 +105,8 @@ func TestTheCurveEndsWhereItMissesTheGoal(t *testing.T) {
 	c := publishedMethod()
 	c.Goal.TPOT = 50
 	_, runs := play(c, func(r *Run) { r.Figures = Figures{RPS: float64(r.Clients), TPOT95: float64(r.Clients)} })
-	equal(t, "the curve", valuesOf(StageCurve, runs), "8 16 24 32 48 64")
-	equal(t, "the sequences", valuesOf(Sequences, runs), "24 36 48 60 72")
+	expect.Equal(t, "the curve", valuesOf(StageCurve, runs), "8 16 24 32 48 64")
+	expect.Equal(t, "the sequences", valuesOf(Sequences, runs), "24 36 48 60 72")
 }
 
 func TestNoiseIsToldAndDoesNotChangeTheChoice(t *testing.T) {
@@ -120,14 +114,14 @@ func TestNoiseIsToldAndDoesNotChangeTheChoice(t *testing.T) {
 		asPublished(r)
 		r.Figures.RPS *= []float64{1, 0.96, 1.04}[r.Repeat-1]
 	})
-	equal(t, "the choice", a.Flags, []string{Sequences, "128", Tokens, "8192"})
+	expect.Equal(t, "the choice", a.Flags, []string{Sequences, "128", Tokens, "8192"})
 	var alike []string
 	for _, p := range slices.Concat(a.Choices[0].Points, a.Choices[1].Points) {
 		if p.WithinNoise {
 			alike = append(alike, p.Value)
 		}
 	}
-	equal(t, "within the noise", alike, []string{"160", "192", "4096", "16384"})
+	expect.Equal(t, "within the noise", alike, []string{"160", "192", "4096", "16384"})
 }
 
 func TestALuckyFirstRunIsFoundOut(t *testing.T) {
@@ -136,7 +130,7 @@ func TestALuckyFirstRunIsFoundOut(t *testing.T) {
 			r.Figures.RPS = 60
 		}
 	})
-	equal(t, "the choice", a.Choices[0].Chosen, "128")
+	expect.Equal(t, "the choice", a.Choices[0].Chosen, "128")
 }
 
 func TestAValueThatFailsIsLeftOut(t *testing.T) {
@@ -145,8 +139,8 @@ func TestAValueThatFailsIsLeftOut(t *testing.T) {
 			r.Failure = "out of memory"
 		}
 	})
-	equal(t, "the choice", a.Choices[1].Chosen, "4096")
-	equal(t, "its runs", strings.Count(valuesOf(Tokens, runs), "8192"), 1)
+	expect.Equal(t, "the choice", a.Choices[1].Chosen, "4096")
+	expect.Equal(t, "its runs", strings.Count(valuesOf(Tokens, runs), "8192"), 1)
 }
 
 func TestAnySweepEndsOnARepeatedValueThatTheRuleAllows(t *testing.T) {
@@ -173,5 +167,5 @@ func TestOutputsAreComparedRequestByRequest(t *testing.T) {
 		}
 	})
 	c := a.Comparison
-	equal(t, "A with B, with A, and B with B", []Agreement{c.Identical, c.Profiles[0].Identical, c.Profiles[1].Identical}, []Agreement{{3, 7}, {3, 4}, {3, 3}})
+	expect.Equal(t, "A with B, with A, and B with B", []Agreement{c.Identical, c.Profiles[0].Identical, c.Profiles[1].Identical}, []Agreement{{3, 7}, {3, 4}, {3, 3}})
 }

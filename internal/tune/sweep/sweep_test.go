@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/sim"
 	"launcherd/internal/tune/workload"
@@ -99,7 +100,7 @@ func TestASimulatedH100IsWithin5PercentOfThePublishedThroughput(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, _ := simSweep(Config{Axes: []Axis{{Sequences, []string{"128", "160", "192"}}}, Repeats: 1, Warmup: 30, Trim: 30, Duration: 150}, 512)
 		a := finish(t, s)
-		equal(t, "the points", len(a.Choices[0].Points), 3)
+		expect.Equal(t, "the points", len(a.Choices[0].Points), 3)
 		for _, p := range a.Choices[0].Points {
 			want := published[Sequences+" "+p.Value].RPS
 			t.Logf("%s sequences: %.1f requests/s, against %.1f", p.Value, p.RPS, want)
@@ -116,7 +117,7 @@ func TestTheCurveNeedsOneStartAndEachOtherRunItsOwn(t *testing.T) {
 		c.Curve = []int{2, 4, 8}
 		s, b := simSweep(c, 512)
 		finish(t, s)
-		equal(t, "runs and starts", []int{len(s.Runs), b.starts}, []int{7, 5})
+		expect.Equal(t, "runs and starts", []int{len(s.Runs), b.starts}, []int{7, 5})
 	})
 }
 
@@ -133,8 +134,8 @@ func TestAnInterruptedSweepGoesOnWhereItWas(t *testing.T) {
 		if _, err := s.Run(ctx); !errors.Is(err, context.Canceled) || len(s.Runs) != 1 {
 			t.Fatalf("%v, after %d runs", err, len(s.Runs))
 		}
-		equal(t, "the choice", finish(t, s).Flags, []string{Sequences, "32"})
-		equal(t, "the starts", b.starts, 5)
+		expect.Equal(t, "the choice", finish(t, s).Flags, []string{Sequences, "32"})
+		expect.Equal(t, "the starts", b.starts, 5)
 		if told[0] != 50*time.Second || told[4] > 20*time.Second {
 			t.Errorf("the times left are %v", told)
 		}
@@ -175,7 +176,7 @@ func TestTheCacheIsInTheStateThatWasAskedFor(t *testing.T) {
 			s.Config.SharedCache, b.ignoresSalt = c.shared, c.ignoresSalt
 			a := finish(t, s)
 			rise, _ := s.Runs[0].Counted()
-			equal(t, "hits, and the failure", []bool{rise.PrefixHits > 0, strings.Contains(a.Failure, "should be cold")}, []bool{c.hits, c.fails})
+			expect.Equal(t, "hits, and the failure", []bool{rise.PrefixHits > 0, strings.Contains(a.Failure, "should be cold")}, []bool{c.hits, c.fails})
 		})
 	}
 }
@@ -205,7 +206,7 @@ func TestAFrozenEngineDoesNotHoldASweepForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, b := simSweep(small(), 512)
 		s.Bench = frozenBench{b}
-		equal(t, "the failure", finish(t, s).Failure, "every value of --max-num-seqs failed, as did 8: the engine answered no request for 15m0s")
+		expect.Equal(t, "the failure", finish(t, s).Failure, "every value of --max-num-seqs failed, as did 8: the engine answered no request for 15m0s")
 	})
 }
 

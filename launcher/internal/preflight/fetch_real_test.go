@@ -19,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/modelinfo"
 	"launcherd/internal/modelinfo/cachetest"
@@ -179,7 +180,7 @@ func TestRealLibraryLeavesNoHalfFileWhenItIsCalledOff(t *testing.T) {
 func TestRealLibraryFindsWhatWasPulledWithNoHub(t *testing.T) {
 	b := hub{files: named("model-1.safetensors", "model-2.safetensors", "model.safetensors.index.json", "original/model.safetensors")}.start(t)
 	fetched, err := b.worker().Pull(t.Context(), func(fleet.Step) {})
-	must(t, err)
+	expect.OK(t, err)
 	const load = `import huggingface_hub as hub; print(hub.snapshot_download("org/m", allow_patterns="*.safetensors", ignore_patterns=["original/**/*"]))`
 	offline := exec.Command(filepath.Join(filepath.Dir(os.Getenv("LAUNCHERD_TEST_VLLM")), "python"), "-c", load)
 	offline.Env = []string{"HF_HUB_OFFLINE=1", "HF_HUB_CACHE=" + b.path("hub")}

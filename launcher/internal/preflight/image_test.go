@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"launcherd/internal/engine/container"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
 
@@ -17,7 +18,7 @@ func TestAContainerEnginesComplaintCountsOnlyIfTheImageDidNotRun(t *testing.T) {
 	for then, want := range map[string]string{parses: "<nil>", "exit 125": "may not make containers"} {
 		b := newBench(t)
 		b.script("bin/podman", `[ "$1" = run ] || exit 0; echo 'cannot find UID/GID for user a: no subuid ranges found' >&2; `+then)
-		contains(t, fmt.Sprint(b.inImage().Check(t.Context(), func(string) {})), want)
+		expect.Contains(t, fmt.Sprint(b.inImage().Check(t.Context(), func(string) {})), want)
 	}
 }
 
@@ -31,7 +32,7 @@ func TestAChecksContainerDoesNotOutliveAKilledDaemon(t *testing.T) {
 	}
 	daemon := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 	daemon.Env = append(os.Environ(), "CONTAINER_LOG="+b.path("log"), "TMPDIR="+b.dir)
-	contains(t, fmt.Sprint(daemon.Run()), "killed")
+	expect.Contains(t, fmt.Sprint(daemon.Run()), "killed")
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
 		log, _ := os.ReadFile(b.path("log"))
 		name := regexp.MustCompile(`run --name=(\S+)`).FindSubmatch(log)

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/modelinfo/cachetest"
 )
 
@@ -17,7 +18,7 @@ import (
 func heedPermissions(t *testing.T) {
 	runtime.LockOSThread()
 	var none [2]unix.CapUserData
-	must(t, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]))
+	expect.OK(t, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]))
 }
 
 func TestAnUnusablePathIsNamedAndItsMendWorks(t *testing.T) {
@@ -41,8 +42,8 @@ func TestAnUnusablePathIsNamedAndItsMendWorks(t *testing.T) {
 			cachetest.Add(t, b.path("hub"), "org/draft", cachetest.Commit("a"))
 			b.m.Source, b.m.Speculative = b.path("data/it's a model"), `{"model": "org/draft"}`
 			b.m.Args = []string{"--chat-template", "chat.jinja", "--lora-modules", "sql=./lora"}
-			must(t, os.Chmod(b.path(c.closed), 0))
-			defer func() { must(t, os.Chmod(b.path(c.closed), 0o755)) }()
+			expect.OK(t, os.Chmod(b.path(c.closed), 0))
+			defer func() { expect.OK(t, os.Chmod(b.path(c.closed), 0o755)) }()
 
 			_, mend, _ := strings.Cut(b.fails(c.what), "To mend it:")
 			if out, err := exec.Command("/bin/sh", "-ec", mend).CombinedOutput(); err != nil {
@@ -73,8 +74,8 @@ func TestAFullCacheMayBeReadOnly(t *testing.T) {
 	heedPermissions(t)
 	b := newBench(t)
 	cachetest.Add(t, b.path("hub"), "org/m", cachetest.Commit("a"))
-	must(t, exec.Command("chmod", "-R", "a-w", b.path("hub")).Run())
-	defer func() { must(t, exec.Command("chmod", "-R", "u+w", b.path("hub")).Run()) }()
+	expect.OK(t, exec.Command("chmod", "-R", "a-w", b.path("hub")).Run())
+	defer func() { expect.OK(t, exec.Command("chmod", "-R", "u+w", b.path("hub")).Run()) }()
 	b.passes()
 	b.m.Source = "org/other"
 	b.fails("write to the hub's cache")
@@ -85,7 +86,7 @@ func TestTheSandboxIsMendedByADropInAndADiskIsNot(t *testing.T) {
 	o := obstacle{at: cache.path, cause: unix.EROFS}
 	readOnly := map[string]string{"ro": ""}
 	s := scene{user: "launcherd", unit: "launcherd.service", exists: true, mount: procfs.MountInfo{MountPoint: "/usr", Options: readOnly}}
-	contains(t, cache.explain(o, s).Error(), "sandbox", `'ReadWritePaths="-/usr/local/my 100%%"'`, "launcherd.service.d/paths.conf", "setfacl -R -m u:launcherd:rwX")
+	expect.Contains(t, cache.explain(o, s).Error(), "sandbox", `'ReadWritePaths="-/usr/local/my 100%%"'`, "launcherd.service.d/paths.conf", "setfacl -R -m u:launcherd:rwX")
 	s.mount.SuperOptions = readOnly
-	contains(t, cache.explain(o, s).Error(), "/usr is mounted read-only; move it")
+	expect.Contains(t, cache.explain(o, s).Error(), "/usr is mounted read-only; move it")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"launcherd/internal/engine/vllm"
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 	"launcherd/internal/modelinfo/cachetest"
 )
@@ -43,8 +44,8 @@ func (b *bench) path(name string) string { return filepath.Join(b.dir, name) }
 
 func (b *bench) write(name, text string) {
 	b.t.Helper()
-	must(b.t, os.MkdirAll(filepath.Dir(b.path(name)), 0o755))
-	must(b.t, os.WriteFile(b.path(name), []byte(text), 0o755))
+	expect.OK(b.t, os.MkdirAll(filepath.Dir(b.path(name)), 0o755))
+	expect.OK(b.t, os.WriteFile(b.path(name), []byte(text), 0o755))
 }
 
 func (b *bench) script(name, body string) { b.write(name, "#!/bin/sh\n"+body+"\n") }
@@ -79,30 +80,14 @@ func (b *bench) passes(wanted ...string) {
 	if strings.Contains(seen, "error: ") {
 		b.t.Errorf("it should pass:\n%s", seen)
 	}
-	contains(b.t, seen, wanted...)
+	expect.Contains(b.t, seen, wanted...)
 }
 
 func (b *bench) fails(wanted ...string) string {
 	b.t.Helper()
 	seen := b.run()
-	contains(b.t, seen, append(wanted, "error: ")...)
+	expect.Contains(b.t, seen, append(wanted, "error: ")...)
 	return seen
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is not in:\n%s", part, text)
-		}
-	}
 }
 
 func TestTheTrialHasTheFlagsButNoModelGPUOrHub(t *testing.T) {
@@ -112,8 +97,8 @@ func TestTheTrialHasTheFlagsButNoModelGPUOrHub(t *testing.T) {
 	b.script("bin/vllm", `echo "$* gpus=[$CUDA_VISIBLE_DEVICES] offline=$HF_HUB_OFFLINE" >"$HOME/seen"; `+parses)
 	b.passes()
 	seen, err := os.ReadFile(b.path("seen"))
-	must(t, err)
-	contains(t, string(seen), "/no-model --served-model-name m", "--seed 7 "+vllm.TrialFlag+" gpus=[] offline=1")
+	expect.OK(t, err)
+	expect.Contains(t, string(seen), "/no-model --served-model-name m", "--seed 7 "+vllm.TrialFlag+" gpus=[] offline=1")
 }
 
 func TestARefusedFlagIsQuotedWithoutSecrets(t *testing.T) {
@@ -180,8 +165,8 @@ func TestTheModelItsDraftAndItsTokenizerAreFetched(t *testing.T) {
 	b.python(`echo chatter; echo '{"done": 5000000, "total": 5000000, "detail": "abc"}'`)
 	b.passes("fetching org/m: 5.0 MB of 5.0 MB", "org/draft is in the cache, at revision abc")
 	jobs, err := os.ReadFile(b.path("jobs"))
-	must(t, err)
-	contains(t, string(jobs), `"org/m","revision":"v2","weights":true`, `"org/draft","revision":"","weights":true`,
+	expect.OK(t, err)
+	expect.Contains(t, string(jobs), `"org/m","revision":"v2","weights":true`, `"org/draft","revision":"","weights":true`,
 		`"org/words","revision":"v2","weights":false`, b.path("weights"))
 }
 

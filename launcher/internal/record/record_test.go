@@ -10,27 +10,21 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"launcherd/internal/expect"
 	"launcherd/internal/fleet"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // The files in testdata/v1 are as the first release wrote them, and may never be edited.
 func TestVersionOneRecordsOpenWhole(t *testing.T) {
 	latest, err := Store{"testdata/v1"}.All()
-	must(t, err)
+	expect.OK(t, err)
 	id := fleet.WorkerID{Model: "gemma", Replica: 1}
 	spec, err := latest[0].Spec()
-	must(t, err)
+	expect.OK(t, err)
 	pids, err := latest[0].PIDs()
-	must(t, err)
+	expect.OK(t, err)
 	exit, err := latest[0].Exit()
-	must(t, err)
+	expect.OK(t, err)
 	noon := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
 	want := []any{
 		Spec{
@@ -54,14 +48,14 @@ func TestARecordRunsWhileItsLockIsHeld(t *testing.T) {
 		t.Error("it runs before it has a lock")
 	}
 	lock, err := r.Lock()
-	must(t, err)
+	expect.OK(t, err)
 	if !r.Running() {
 		t.Error("it does not run under its lock")
 	}
 	ended := make(chan error)
 	go func() { ended <- r.Wait() }()
 	lock.Close()
-	must(t, <-ended)
+	expect.OK(t, <-ended)
 	if r.Running() {
 		t.Error("it runs after its lock is gone")
 	}
@@ -71,7 +65,7 @@ func TestOnlyTheLastAttemptsAreKept(t *testing.T) {
 	s, id := Store{t.TempDir()}, fleet.WorkerID{Model: "m"}
 	for range 12 {
 		_, err := s.Create(Spec{Attempt: s.Next(id)})
-		must(t, err)
+		expect.OK(t, err)
 	}
 	if got := fmt.Sprint(s.Attempts(id)); got != "[3 4 5 6 7 8 9 10 11 12]" {
 		t.Error(got)
@@ -102,7 +96,7 @@ func TestALogStaysWithinItsLimitAndIsFollowedAcrossItsParts(t *testing.T) {
 		_, _ = log.Write([]byte(line))
 		if i%3 == 0 {
 			text, next, err := r.Follow(offset)
-			must(t, err)
+			expect.OK(t, err)
 			followed.Write(text)
 			offset = next
 		}
@@ -111,7 +105,7 @@ func TestALogStaysWithinItsLimitAndIsFollowedAcrossItsParts(t *testing.T) {
 		t.Error(diff)
 	}
 	kept, _, err := r.Tail(1000)
-	must(t, err)
+	expect.OK(t, err)
 	if len(kept) <= 100 || len(kept) > 200 || !strings.HasSuffix(written.String(), string(kept)) {
 		t.Errorf("kept %q", kept)
 	}
@@ -124,7 +118,7 @@ func TestALogThatCannotBeWrittenDoesNotBlockItsEngine(t *testing.T) {
 	if n, err := log.Write([]byte("lost")); n != 4 || err != nil {
 		t.Errorf("got %d, %v", n, err)
 	}
-	must(t, os.Mkdir(r.Dir, 0o700))
+	expect.OK(t, os.Mkdir(r.Dir, 0o700))
 	_, _ = log.Write([]byte("kept"))
 	if text, _, _ := r.Tail(100); string(text) != "kept" {
 		t.Errorf("got %q", text)
