@@ -14,6 +14,7 @@ type scope struct {
 	venv      string     // the folder of an activated environment's programs
 	box       *container // in which dir and home are; nil on the host
 	depth     int
+	exportAll bool // after `set -a`
 }
 
 type variable struct {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -40,10 +41,14 @@ func (r *reader) statement(s *scope, statement *syntax.Stmt, text string) {
 	case *syntax.CallExpr:
 		r.call(s, c)
 	case *syntax.DeclClause:
-		r.assign(s, c.Args, c.Variant.Value == "export")
+		r.assign(s, c.Args, c.Variant.Value == "export" || slices.ContainsFunc(c.Args, exportFlag))
 	case *syntax.BinaryCmd:
 		r.statement(s, c.X, text)
-		r.statement(s, c.Y, text)
+		if hasTest(c.X) && onlyAssigns(c.Y) {
+			r.compound(s, c.Y, text)
+		} else {
+			r.statement(s, c.Y, text)
+		}
 	case *syntax.TimeClause:
 		if c.Stmt != nil {
 			r.statement(s, c.Stmt, text)
@@ -54,6 +59,30 @@ func (r *reader) statement(s *scope, statement *syntax.Stmt, text string) {
 	if r.found != before && len(statement.Redirs) > 0 {
 		r.note("its redirection", "left out: `launcherctl logs %s` shows the output", r.Name)
 	}
+}
+
+func exportFlag(a *syntax.Assign) bool {
+	return a.Name == nil && a.Value != nil && strings.HasPrefix(a.Value.Lit(), "-") && strings.Contains(a.Value.Lit(), "x")
+}
+
+func hasTest(statement *syntax.Stmt) bool {
+	for node := range syntax.Preorder(statement) {
+		switch c := node.(type) {
+		case *syntax.TestClause:
+			return true
+		case *syntax.CallExpr:
+			if len(c.Args) > 0 && (c.Args[0].Lit() == "[" || c.Args[0].Lit() == "test") {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func onlyAssigns(statement *syntax.Stmt) bool {
+	call, isCall := statement.Cmd.(*syntax.CallExpr)
+	_, declares := statement.Cmd.(*syntax.DeclClause)
+	return declares || isCall && len(call.Args) == 0
 }
 
 // compound passes over an `if`, a loop or a function. What it may set is no longer known.
@@ -76,7 +105,7 @@ func (r *reader) assign(s *scope, assigns []*syntax.Assign, export bool) {
 			continue
 		}
 		old, known := s.vars[a.Name.Value]
-		v := variable{exported: export}
+		v := variable{exported: export || s.exportAll}
 		switch {
 		case a.Naked && known:
 			v.text, v.filed = old.text, old.filed
@@ -93,6 +122,8 @@ func (r *reader) assign(s *scope, assigns []*syntax.Assign, export bool) {
 	}
 }
 
+var allExport = regexp.MustCompile(` ([-+])[a-zA-Z]*(a|o allexport)`)
+
 func (r *reader) call(s *scope, c *syntax.CallExpr) {
 	var words []string
 	for _, word := range c.Args {
@@ -103,7 +134,11 @@ func (r *reader) call(s *scope, c *syntax.CallExpr) {
 		return
 	}
 	switch last := words[len(words)-1]; words[0] {
-	case "set", "echo", "printf": // these change nothing of vLLM's
+	case "echo", "printf": // these change nothing of vLLM's
+	case "set":
+		if option := allExport.FindStringSubmatch(strings.Join(words, " ")); option != nil {
+			s.exportAll = option[1] == "-"
+		}
 	case "unset":
 		for _, name := range words[1:] {
 			delete(s.vars, name)

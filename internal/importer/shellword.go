@@ -2,6 +2,7 @@ package importer
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/expand"
@@ -11,18 +12,36 @@ import (
 var (
 	bareEscape   = regexp.MustCompile(`(?s)\\(.)`)
 	quotedEscape = regexp.MustCompile("\\\\([$`\"\\\\])")
+	blanks       = regexp.MustCompile(`[ \t\n]+`)
 )
 
 // gap marks where a variable without quotes splits its word. No text has one.
 const gap = "\x00"
 
+// A quoting is what surrounds a part of a word.
+type quoting int
+
+const (
+	bare     quoting = iota // in a command's word, which is split
+	assigned                // in a variable's value, which is not
+	doubled                 // in double quotes
+)
+
 // fields returns the words that a shell would make of one.
 func (r *reader) fields(s *scope, word *syntax.Word) []string {
-	text := r.expand(s, word.Parts, false)
-	if !strings.Contains(text, gap) {
-		return []string{text}
+	text := r.expand(s, word.Parts, bare)
+	if text == "" && slices.ContainsFunc(word.Parts, inQuotes) {
+		return []string{""}
 	}
-	return strings.FieldsFunc(text, func(c rune) bool { return c == 0 })
+	return atGaps(text)
+}
+
+func inQuotes(part syntax.WordPart) bool {
+	switch part.(type) {
+	case *syntax.SglQuoted, *syntax.DblQuoted:
+		return true
+	}
+	return false
 }
 
 // text returns a word where a shell would not split it. nil is empty.
@@ -30,16 +49,20 @@ func (r *reader) text(s *scope, word *syntax.Word) string {
 	if word == nil {
 		return ""
 	}
-	return strings.Join(r.fields(s, word), " ")
+	return strings.Join(atGaps(r.expand(s, word.Parts, assigned)), " ")
 }
 
-func (r *reader) expand(s *scope, parts []syntax.WordPart, quoted bool) string {
+func atGaps(text string) []string {
+	return strings.FieldsFunc(text, func(c rune) bool { return c == 0 })
+}
+
+func (r *reader) expand(s *scope, parts []syntax.WordPart, q quoting) string {
 	var out strings.Builder
 	for i, part := range parts {
 		switch part := part.(type) {
 		case *syntax.Lit:
 			switch {
-			case quoted:
+			case q == doubled:
 				out.WriteString(quotedEscape.ReplaceAllString(part.Value, "$1"))
 			case i == 0 && strings.HasPrefix(part.Value, "~/"):
 				out.WriteString(s.home + bareEscape.ReplaceAllString(part.Value[1:], "$1"))
@@ -50,13 +73,11 @@ func (r *reader) expand(s *scope, parts []syntax.WordPart, quoted bool) string {
 			literal, _ := expand.Literal(nil, &syntax.Word{Parts: []syntax.WordPart{part}}) // decodes $'\n', and cannot fail
 			out.WriteString(literal)
 		case *syntax.DblQuoted:
-			out.WriteString(r.expand(s, part.Parts, true))
+			out.WriteString(r.expand(s, part.Parts, doubled))
 		case *syntax.ParamExp:
 			text := r.parameter(s, part)
-			if split := strings.Fields(text); !quoted && len(split) != 1 {
-				if text = strings.Join(split, gap); text == "" && len(parts) == 1 {
-					text = gap
-				}
+			if q == bare {
+				text = blanks.ReplaceAllString(text, gap)
 			}
 			out.WriteString(text)
 		case *syntax.CmdSubst:
