@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -37,13 +38,38 @@ func (v service) last(name string) string {
 	return ""
 }
 
+var systemUnit = regexp.MustCompile(`^(/etc|/run|(/usr|/usr/local)?/lib)/systemd/system/`)
+
+// dropIns returns a unit's, in the order in which they apply. Of those with one name only one counts.
+func (r *reader) dropIns(file string) (files []string) {
+	folders, names := []string{path.Dir(file)}, []string{path.Base(file)}
+	if systemUnit.MatchString(file) { // `systemctl edit` writes to /etc, wherever the unit is
+		folders = []string{"/lib/systemd/system", "/usr/lib/systemd/system", "/usr/local/lib/systemd/system", "/run/systemd/system", "/etc/systemd/system"}
+	}
+	if template, _, ok := strings.Cut(names[0], "@"); ok {
+		names = []string{template + "@.service", names[0]}
+	}
+	byName := map[string]string{}
+	for _, folder := range folders {
+		for _, name := range names {
+			entries, _ := fs.ReadDir(r.Files, unrooted(path.Join(folder, name+".d"))) // most are not there
+			for _, entry := range entries {
+				byName[entry.Name()] = path.Join(folder, name+".d", entry.Name())
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		if path.Ext(name) == ".conf" {
+			files = append(files, byName[name])
+		}
+	}
+	return files
+}
+
 func (r *reader) service(text, file string) service {
 	if file != "" {
-		entries, _ := fs.ReadDir(r.Files, unrooted(file+".d"))
-		for _, entry := range entries {
-			if path.Ext(entry.Name()) == ".conf" {
-				text += "\n\n" + r.need(path.Join(file+".d", entry.Name()), "the drop-in")
-			}
+		for _, dropIn := range r.dropIns(file) {
+			text += "\n\n" + r.need(dropIn, "the drop-in")
 		}
 	}
 	text = unitComment.ReplaceAllString(lineEnd.ReplaceAllString(text, ""), "")

@@ -40,6 +40,10 @@ func TestAUnitIsReadAsSystemdReadsIt(t *testing.T) {
 func TestAUnitIsFollowedThroughDropInsShellsScriptsAndContainers(t *testing.T) {
 	q := machine("/u/v.service.d/o.conf", "[Service]\nExecStart=\nExecStart=vllm serve org/m", "/v/bin/vllm", "")
 	imports(t, q, "/u/v.service", "[Service]\nExecStart=vllm serve org/old", "org/m")
+	packaged := machine("/etc/systemd/system/v.service.d/b.conf", "[Service]\nEnvironment=A=etc", "/lib/systemd/system/v.service.d/b.conf", "[Service]\nEnvironment=B=1",
+		"/lib/systemd/system/v.service.d/a.conf", "[Service]\nEnvironment=A=lib C=1", "/etc/systemd/system/v@.service.d/a.conf", "[Service]\nEnvironment=D=1")
+	imports(t, packaged, "/lib/systemd/system/v.service", "[Service]\nExecStart=vllm serve org/m", "org/m A=etc C=1")
+	imports(t, packaged, "/etc/systemd/system/multi-user.target.wants/v@m.service", "[Service]\nExecStart=vllm serve org/%i", "org/m D=1")
 	const homes = "[Service]\nWorkingDirectory=~\nExecStart=vllm serve ./m --x %h ${HOME}\n"
 	imports(t, q, "/etc/systemd/system/v.service", homes+"User=ann", "/home/ann/m --x|/root|/home/ann", "/home/ann/.cache/huggingface")
 	imports(t, q, "/home/bob/.config/systemd/user/v.service", homes, "/home/bob/m --x|/home/bob|/home/bob")
