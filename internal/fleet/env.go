@@ -18,7 +18,7 @@ type Value struct {
 }
 
 var (
-	secretName = regexp.MustCompile(`(?i)(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)($|_)`)
+	secretName = regexp.MustCompile(`(?i)(^|_)(TOKEN|KEY|APIKEY|SECRET|CREDENTIALS?)($|_)|PASSWORD|PASSWD|_(PASS|HEADERS|CONNECTION_STRING)$`)
 	secretURL  = regexp.MustCompile(`://[^/@\s]*:[^/@\s]+@`)
 )
 

@@ -31,6 +31,9 @@ func TestEveryWayIntoAnImageLeadsToTheModel(t *testing.T) {
 func TestAContainerHasOnlyWhatItWasGiven(t *testing.T) {
 	q := machine("/d/a/x", "")
 	imports(t, q, "", "X=1 docker run --gpus device=4,6 -e CUDA_VISIBLE_DEVICES=1 i org/m", "org/m devices=[6] runtime=[docker i]", "X left out")
+	imports(t, q, "", "docker run --gpus device=GPU-8f -e CUDA_VISIBLE_DEVICES=0 i org/m", "org/m runtime=[docker i]", "CUDA_VISIBLE_DEVICES=0 left out")
+	imports(t, q, "", "docker run -v /d:/data -e PYTHONPATH=/data/x:/lib i /data/a", "/d/a PYTHONPATH=/d/x:/lib runtime=[docker i /d]")
+	imports(t, q, "", "cd /d; PYTHONPATH=./x:/lib vllm serve org/m", "org/m PYTHONPATH=/d/x:/lib")
 	imports(t, q, "", "docker run -v /d:/data -w /data -e HF_HOME=/data/hf i a", "/d/a HF_HOME=/d/hf runtime=[docker i /d]")
 	imports(t, q, "", "docker run -v weights:/w i /w/a", "/w/a runtime=[docker i --volume=weights:/w]")
 	refuses(t, q, "docker run -v $DATA:/w i /w/a", "needs $DATA")

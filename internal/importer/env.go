@@ -96,7 +96,13 @@ func (d *draft) carry(name string, v variable) {
 		d.m.Env[name] = fleet.Value{Text: v.text, Secret: true}
 	case folderVariable.MatchString(name):
 		d.m.Env.Set(name, d.locate(v.text, isPath))
-	case strings.Contains(v.text, ":"): // a list, or an address
+	case strings.HasSuffix(name, "PATH"):
+		folders := strings.Split(v.text, ":")
+		for i, folder := range folders {
+			folders[i] = d.locate(folder, ifSpelled)
+		}
+		d.m.Env.Set(name, strings.Join(folders, ":"))
+	case strings.Contains(v.text, ":"): // such as an address
 		d.m.Env.Set(name, v.text)
 	default:
 		d.m.Env.Set(name, d.locate(v.text, ifSpelled))
@@ -127,7 +133,8 @@ func (d *draft) choose(what string, items []string) {
 	var chosen []int
 	for _, item := range items {
 		index, err := strconv.Atoi(strings.TrimSpace(item))
-		if err != nil || index < 0 || d.m.Devices != nil && index >= len(d.m.Devices) {
+		if err != nil || index < 0 || d.unnumbered || d.m.Devices != nil && index >= len(d.m.Devices) {
+			d.unnumbered = true
 			d.note(what, "left out: launcherd chooses the GPUs, from those whose numbers are in `devices` if that is set")
 			return
 		}

@@ -139,6 +139,12 @@ func TestSecretsGoOnlyToTheEnvFile(t *testing.T) {
 	imports(t, machine(), "", "HTTPS_PROXY=http://u:"+secret+"@proxy vllm serve org/m", "org/m secret:HTTPS_PROXY=http://u:"+secret+"@proxy")
 	refuses(t, machine(), "S3_KEY="+secret+"; vllm serve org/m --extra=key:$S3_KEY", "--extra holds a secret")
 	refuses(t, machine(), `vllm serve org/m --loader '{"s3_secret_access_key": "`+secret+`"}'`, "--loader holds a secret")
+	refuses(t, machine(), "vllm serve org/m --loader.s3_secret_access_key "+secret, "--loader.s3_secret_access_key holds a secret")
+	refuses(t, machine(), `vllm serve org/m --loader '{"auth_token": "`+secret+`"}'`, "--loader holds a secret")
+	imports(t, machine(), "", `vllm serve org/m --hf-token --x '{"eos_token": "</s>"}' --x.pad_token p`, `org/m --hf-token --x|{"eos_token": "</s>"} --x.pad_token|p`)
+	for _, name := range []string{"OTEL_EXPORTER_OTLP_HEADERS", "PGPASSWORD", "REDIS_PASS", "AZURE_STORAGE_CONNECTION_STRING"} {
+		imports(t, machine(), "", name+"="+secret+" vllm serve org/m", "org/m secret:"+name+"="+secret)
+	}
 	refuses(t, machine(), "vllm serve org/m --otlp https://u:"+secret+"@host", "--otlp holds a secret")
 }
 

@@ -17,7 +17,8 @@ type draft struct {
 	*launch
 	m Model
 
-	deviceIDs string // which choose among those that the variables leave
+	deviceIDs  string // which choose among those that the variables leave
+	unnumbered bool   // the devices have been narrowed to some whose numbers are not known
 
 	secrets []string // which must not turn up in the configuration
 	apiKeys []string // those of them that are not carried at all
@@ -122,7 +123,7 @@ const minSecret = 6 // a shorter text may be anywhere by chance
 
 var (
 	hubToken     = regexp.MustCompile(`\bhf_[A-Za-z0-9]{30,}`)
-	secretMember = regexp.MustCompile(`(?i)(secret|password|(api|access)_?key)\w*"\s*:\s*"[^"]`)
+	secretMember = regexp.MustCompile(`(?i)((secret|password|(api|access)_?key)\w*|("|auth|access|api|hf|session)_?token)"\s*:\s*"[^"]`)
 )
 
 // holdsSecret also knows a hub's token, a URL with a password and a credential in JSON by their looks.
@@ -158,6 +159,9 @@ func (d *draft) keepSecrets() {
 	for _, flag := range d.m.Args {
 		name, _, _ := strings.Cut(flag[0], "=")
 		refuse(name, flag...)
+		if _, key, ok := strings.Cut(name, "."); ok { // which is a member of JSON too
+			refuse(name, `"`+key+`": "value"`)
+		}
 	}
 	if own := d.m.Own; own != nil {
 		refuse("a flag for "+cmp.Or(own.Engine, "the runtime"), slices.Concat([]string{own.Command, own.Image}, own.Args, own.Mounts)...)
