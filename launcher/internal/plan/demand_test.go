@@ -158,3 +158,26 @@ func TestAFillLeavesItsShareToAModelThatIsNotLoaded(t *testing.T) {
 	w.use("m", fleet.Usage{Queued: 1})
 	w.expect(t, "load m", "start m/0")
 }
+
+func TestOnDemandModelsDoNotOustEachOtherWhileAFillHasTheirGPUs(t *testing.T) {
+	w := newWorld(3, model("fill", fleet.Fill, 1), onDemand("a", 1), onDemand("b", 1))
+	w.Run()
+	for _, name := range []string{"a", "b", "a", "b"} {
+		w.request(name)
+		w.pass(time.Minute)
+	}
+	if w.worker("a", 0) == nil || w.worker("b", 0) == nil || len(w.Workers) != 3 {
+		t.Errorf("the workers are %s", w.layout())
+	}
+}
+
+func TestAnOnDemandFillGivesBackWhatItBorrowedAndServesOn(t *testing.T) {
+	fill := onDemand("fill", 1)
+	fill.Replicas = fleet.Fill
+	w := newWorld(3, fill, onDemand("m", 1))
+	w.request("fill")
+	w.pass(time.Minute)
+	w.use("fill", fleet.Usage{InFlight: 1})
+	w.use("m", fleet.Usage{Queued: 1})
+	w.expect(t, "evict fill/2", "drain fill/2", "stop fill/2")
+}

@@ -27,32 +27,39 @@ func (t tenant) String() string {
 	return t.model.Name
 }
 
-// tenants returns those of other models, in the order in which they give way:
-// idle models, least recently used first, then extra workers, then busy models.
+// tenants returns those of other models, in the order in which they give way: extra workers,
+// whose room is only borrowed, then idle models, least recently used first, then busy models.
 func (p *planner) tenants(asker Model) []tenant {
-	var idle, extra, busy []tenant
+	var extra, idle, busy []tenant
 	byUse := slices.SortedStableFunc(slices.Values(p.wanted.Models), func(a, b Model) int { return a.LastUsed.Compare(b.LastUsed) })
 	for _, m := range byUse {
-		switch {
-		case m.Name == asker.Name || !m.runs():
-		case m.OnDemand && m.Busy:
+		if m.Name == asker.Name || !m.runs() {
+			continue
+		}
+		if m.Replicas == fleet.Fill {
+			extra = append(extra, p.extras(m, asker)...)
+		}
+		if m.OnDemand && m.Busy {
 			busy = append(busy, tenant{model: m})
-		case m.OnDemand:
+		} else if m.OnDemand {
 			idle = append(idle, tenant{model: m})
-		case m.Replicas == fleet.Fill:
-			// The one that it keeps is the first that is not in the way.
-			staying := p.staying(m)
-			keeps := max(0, slices.IndexFunc(staying, func(w Worker) bool {
-				return w.Placement.Pool == fleet.Long || !overlap(w.Placement.Devices, asker.Devices)
-			}))
-			for i := range slices.Backward(staying) {
-				if i != keeps {
-					extra = append(extra, tenant{m, &staying[i]})
-				}
-			}
 		}
 	}
-	return slices.Concat(idle, extra, busy)
+	return slices.Concat(extra, idle, busy)
+}
+
+// extras returns a fill's workers, the last first, but for the first that is not in the asker's way.
+func (p *planner) extras(fill, asker Model) (extra []tenant) {
+	staying := p.staying(fill)
+	keeps := max(0, slices.IndexFunc(staying, func(w Worker) bool {
+		return w.Placement.Pool == fleet.Long || !overlap(w.Placement.Devices, asker.Devices)
+	}))
+	for i := range slices.Backward(staying) {
+		if i != keeps {
+			extra = append(extra, tenant{fill, &staying[i]})
+		}
+	}
+	return extra
 }
 
 func (p *planner) staying(m Model) []Worker {
