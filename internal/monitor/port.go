@@ -89,12 +89,12 @@ func (m *Monitor) servePage(w http.ResponseWriter, r *http.Request, id fleet.Wor
 	_, _ = w.Write(page)
 }
 
-// ClosePorts frees the ports for another daemon. The engines are still followed.
+// ClosePorts frees the ports for another daemon. They stay among the targets, since
+// that one opens them again, and the engines are still followed.
 func (m *Monitor) ClosePorts() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, p := range m.ports {
 		p.server.Close()
 	}
-	clear(m.ports)
 }

@@ -30,7 +30,7 @@ func boundTo(address string, s fleet.State) *Monitor {
 	m.Watch(s)
 	for _, w := range s.Models[0].Workers {
 		if w.Phase != fleet.Waiting {
-			m.ports[w.Attempt.Worker] = port{address: netip.MustParseAddrPort(address)}
+			m.ports[w.Attempt.Worker] = port{netip.MustParseAddrPort(address), new(http.Server)}
 		}
 	}
 	return m
@@ -73,5 +73,14 @@ func TestEachPortIsListedOnceWithTheLabelsOfWhatItShows(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, got); diff != "" || err != nil {
 		t.Error(err, diff)
+	}
+}
+
+// An empty list would have Prometheus drop every worker until it next asks.
+func TestPortsStayListedWhileTheyPassToTheNextDaemon(t *testing.T) {
+	m := boundTo("[::]:81", listing(workerOf("m", 0, fleet.Starting)))
+	m.ClosePorts()
+	if targets, err := m.Targets(asking("node1:8000", "@", "")); len(targets) != 1 {
+		t.Errorf("got %v and %v", targets, err)
 	}
 }
