@@ -12,10 +12,15 @@ import (
 	"launcherd/internal/fleet"
 )
 
+// maxAddresses leaves room for the control socket within the unit's FileDescriptorStoreMax. Beyond that, systemd drops a socket without a word.
+const maxAddresses = 60
+
 func (v value) addresses() (addresses []fleet.Address) {
 	items := v.items()
 	if len(items) == 0 {
 		v.mustBe(`at least one address, such as "127.0.0.1:8000"`)
+	} else if len(items) > maxAddresses {
+		v.errorf(`%s has %d addresses, and the limit is %d: ":PORT" listens on all of the host's`, v.name(), len(items), maxAddresses)
 	}
 	for _, item := range items {
 		address, err := parseAddress(item.trimmed(), v.dir)

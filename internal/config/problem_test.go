@@ -105,6 +105,11 @@ func TestD7AMisplacedOrMisspeltKeyNamesTheRightOne(t *testing.T) {
 	})
 }
 
+func TestTheGatewayHasNoMoreAddressesThanSystemdStores(t *testing.T) {
+	load(t, files{"main.toml": "gateway.listen = [" + strings.Repeat("0, ", 60) + "]"})
+	refused(t, files{"main.toml": "gateway.listen = [" + strings.Repeat("0, ", 61) + "]"}, "the limit is 60")
+}
+
 func TestABadValueSaysWhatIsWanted(t *testing.T) {
 	eachRefused(t, "", map[string]string{
 		"gateway = 1":                                          "must be a table",

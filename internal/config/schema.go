@@ -29,7 +29,7 @@ var nodeKeys = scope[node]{readers: map[string]func(*node, value){
 	// Default: `/run/launcherd/control.sock` for the file in `/etc/launcherd`, else `control.sock` in `state_dir`
 	"control_socket": func(n *node, v value) { n.ControlSocket = v.path() },
 
-	// A list of `"HOST:PORT"`, `"[::1]:PORT"` or `"unix:PATH"`. A bare port is on 127.0.0.1, and port 0 is any free one.
+	// A list of up to 60 of `"HOST:PORT"`, `"[::1]:PORT"` or `"unix:PATH"`. A bare port is on 127.0.0.1, and port 0 is any free one.
 	// Default: `"127.0.0.1:8000"`
 	"gateway.listen": func(n *node, v value) { n.listen, n.Gateway.Listen = v, v.addresses() },
 
