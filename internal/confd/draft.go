@@ -32,7 +32,7 @@ func (d *draft) write(f newFile) error {
 	err := os.Mkdir(dir, 0o700)
 	if err == nil {
 		*d = append(*d, dir)
-		err = adopt(dir, f.folderMode, 0)
+		err = adoptFolder(dir, f.folderMode)
 	}
 	if err == nil || errors.Is(err, fs.ErrExist) {
 		err = f.create()
@@ -61,25 +61,35 @@ func (f newFile) create() error {
 	}
 	defer pending.Cleanup() //nolint:errcheck // it has nothing to do after a success
 	_, err = pending.WriteString(f.text)
-	if err := cmp.Or(err, adopt(pending.Name(), f.mode, f.owner)); err != nil {
+	if err := cmp.Or(err, adopt(pending.File, f.mode, f.owner)); err != nil {
 		return err
 	}
 	return pending.CloseAtomicallyReplace()
 }
 
 // adopt sets a new file's mode, whatever the umask. What root makes goes to the
-// folder's owner and group, so that a daemon that is not root can read it.
-func adopt(path string, mode fs.FileMode, owner int) error {
+// folder's owner and group, so that a daemon that is not root can read it. It goes by
+// the open file, since that owner could put a link in the place of its name.
+func adopt(file *os.File, mode fs.FileMode, owner int) error {
 	if os.Geteuid() == 0 {
 		var folder syscall.Stat_t
-		if err := syscall.Stat(filepath.Dir(path), &folder); err != nil {
+		if err := syscall.Stat(filepath.Dir(file.Name()), &folder); err != nil {
 			return err
 		}
-		if err := os.Lchown(path, cmp.Or(owner, int(folder.Uid)), int(folder.Gid)); err != nil {
+		if err := file.Chown(cmp.Or(owner, int(folder.Uid)), int(folder.Gid)); err != nil {
 			return err
 		}
 	}
-	return os.Chmod(path, mode)
+	return file.Chmod(mode)
+}
+
+func adoptFolder(path string, mode fs.FileMode) error {
+	folder, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return adopt(folder, mode, 0)
 }
 
 // undoIf takes back what has been made, if the change has failed.
