@@ -191,4 +191,9 @@ func TestPullShowsProgressAndExplainsAFailure(t *testing.T) {
 	expect.Contains(t, n.ctl("pull", "local"), "no weights to pull")
 	expect.Contains(t, n.run("pull", "org/other").stderr, "downloads are off")
 	expect.Contains(t, n.run("pull", "locl").stderr, `did you mean "local"?`)
+	for _, mistaken := range []string{"org/m/tree/main", "./absent", "https://huggingface.co/org/m"} {
+		o := n.run("pull", mistaken)
+		expect.Equal(t, "exit status", o.code, 2)
+		expect.Contains(t, o.stderr, "ORGANIZATION/NAME")
+	}
 }

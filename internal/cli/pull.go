@@ -16,6 +16,7 @@ import (
 
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
+	"launcherd/internal/modelinfo"
 	"launcherd/launcher"
 )
 
@@ -59,9 +60,10 @@ func (a *app) pull(ctx context.Context, wanted config.Adhoc) error {
 		return err
 	}
 	bySource := slices.IndexFunc(c.Models, func(m fleet.Model) bool { return m.Source == wanted.Model })
+	onHub := strings.Contains(wanted.Model, "/") && modelinfo.NewFiles(nil, wanted.Dir).OnHub(wanted.Model)
 	if _, err := config.FindModel(wanted.Base, wanted.Model); err != nil && bySource >= 0 {
 		wanted.Model = c.Models[bySource].Name
-	} else if err != nil && !strings.Contains(wanted.Model, "/") {
+	} else if err != nil && !onHub {
 		return usagef("%w\nA repository on the hub is named as ORGANIZATION/NAME.", err)
 	}
 	one, err := wanted.Load()
