@@ -79,6 +79,8 @@ func TestSlurmsHooksAreFoundHoweverTheyAreCalled(t *testing.T) {
 	expect(t, judge(leases+"HealthCheckProgram=check", ""), Warning, "HealthCheckInterval=60")
 	expect(t, judge(leases+"PrivateData=usage,jobs", ""), Warning, "PrivateData")
 	expect(t, judge("Include absent.conf", ""), Unchecked)
+	expect(t, readHooks(tree(t, map[string]string{"proc/7/comm": "sshd\n"})).judge(true), OK, "no hook is needed")
+	expect(t, readHooks(tree(t, map[string]string{"proc/7/comm": "slurmd\n"})).judge(true), Unchecked, "SLURM_CONF=")
 
 	ours := program{key: "TaskProlog", path: "/hook", ours: true, mode: 0o700, rootOwned: true}
 	expect(t, hooks{programs: []program{ours}}.judgePrograms(), Failure, "chmod a+rx")

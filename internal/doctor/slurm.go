@@ -30,9 +30,10 @@ var hookNames = [][2]string{{"Prolog", "prolog"}, {"Epilog", "epilog"}, {"TaskPr
 
 // hooks is how Slurm is set up to call launcherd.
 type hooks struct {
-	path string // of slurm.conf; empty if there is none
-	conf slurm.Conf
-	err  error
+	path   string // of slurm.conf; empty if there is none
+	slurmd bool   // it runs, although there is none
+	conf   slurm.Conf
+	err    error
 
 	programs []program
 	timeout  time.Duration // the prolog's own
@@ -50,6 +51,8 @@ type program struct {
 
 func readHooks(root string) (h hooks) {
 	if h.path = slurm.FindConf(root, os.Getenv("SLURM_CONF")); h.path == "" {
+		processes, _ := filepath.Glob(filepath.Join(root, "proc/[0-9]*")) // the pattern is sound
+		h.slurmd = slices.ContainsFunc(processes, func(dir string) bool { return attribute(dir, "comm") == "slurmd" })
 		return h
 	}
 	h.conf, h.err = slurm.ReadConf(h.path)
@@ -103,6 +106,9 @@ func (h hooks) set(f Finding, lines ...string) Finding {
 // judge takes resident to mean that the service has models on this node's GPUs.
 func (h hooks) judge(resident bool) []Finding {
 	switch {
+	case h.slurmd:
+		return only(Unchecked.says("slurmd runs, and its slurm.conf is not in a usual place").
+			mend("name the file, which `scontrol show config` gives as SLURM_CONF", "sudo SLURM_CONF=FILE launcherctl doctor"))
 	case h.path == "":
 		return only(OK.says("there is no slurm.conf, so no hook is needed"))
 	case h.err != nil:
