@@ -16,7 +16,7 @@ const failedLogsKept = 100
 
 // explain tells of a failed start to someone who will have no daemon left to ask.
 func (p *private) explain(failed startError) error {
-	return errors.New(describeFailure(failed.worker) + keepLog(p.logPath(idOf(failed.worker.ID), failed.attempt()), "Its whole log"))
+	return errors.New(describeFailure(failed.worker) + keepLog(p.logPath(fleet.ParseWorkerID(failed.worker.ID), failed.attempt()), "Its whole log"))
 }
 
 // logPath returns that of an attempt, or "" if the launcher cannot tell.

@@ -74,7 +74,7 @@ func loggedWorkers(status api.Status, t api.Target) []fleet.WorkerID {
 	}
 	ids := []fleet.WorkerID{{Model: t.Model}}
 	for _, w := range workersOf(status, t) {
-		ids = append(ids, idOf(w.ID))
+		ids = append(ids, fleet.ParseWorkerID(w.ID))
 	}
 	return slices.Compact(ids)
 }

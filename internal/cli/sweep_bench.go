@@ -71,7 +71,7 @@ func (b *bench) mayTake(ctx context.Context) error {
 		return err
 	}
 	m, _ := modelNamed(status, b.config.Model)
-	if slices.ContainsFunc(m.Workers, func(w api.Worker) bool { return idOf(w.ID).Replica > 0 && w.State == fleet.Ready }) {
+	if slices.ContainsFunc(m.Workers, func(w api.Worker) bool { return fleet.ParseWorkerID(w.ID).Replica > 0 && w.State == fleet.Ready }) {
 		return nil
 	}
 	if open := m.InFlight + m.Queued; open > 0 && !b.offline {

@@ -50,15 +50,8 @@ func modelNamed(status api.Status, name string) (api.Model, bool) {
 func workersOf(status api.Status, t api.Target) []api.Worker {
 	m, _ := modelNamed(status, t.Model)
 	return slices.DeleteFunc(slices.Clone(m.Workers), func(w api.Worker) bool {
-		return t.Replica != nil && idOf(w.ID) != fleet.WorkerID{Model: t.Part(), Replica: *t.Replica}
+		return t.Replica != nil && fleet.ParseWorkerID(w.ID) != fleet.WorkerID{Model: t.Part(), Replica: *t.Replica}
 	})
-}
-
-// idOf reads a worker's name as the daemon has given it.
-func idOf(worker string) fleet.WorkerID {
-	slash := strings.LastIndexByte(worker, '/')
-	replica, _ := strconv.Atoi(worker[slash+1:])
-	return fleet.WorkerID{Model: worker[:max(0, slash)], Replica: replica}
 }
 
 // firstOf returns the optional argument of a command.

@@ -8,6 +8,7 @@ import (
 	"launcherd/internal/api"
 	"launcherd/internal/events"
 	"launcherd/internal/fleet"
+	"launcherd/internal/shell"
 	"launcherd/internal/version"
 )
 
@@ -87,7 +88,7 @@ func judgeModel(m api.Model) (findings []Finding) {
 		switch {
 		case w.Error != "" && w.State != fleet.Ready && !told[w.Error]:
 			told[w.Error] = true
-			logs := command("launcherctl", "logs", w.ID)
+			logs := shell.Line("launcherctl", "logs", w.ID)
 			if w.State != fleet.Failed && w.State != fleet.Waiting && w.Attempt > 1 { // the next attempt is under way
 				logs += fmt.Sprint(" --attempt ", w.Attempt-1)
 			}
@@ -98,7 +99,7 @@ func judgeModel(m api.Model) (findings []Finding) {
 		}
 	}
 	if m.State == "stopped" {
-		return only(Warning.says("%s has been stopped", m.Name).mend("start it", command("launcherctl", "start", m.Name)))
+		return only(Warning.says("%s has been stopped", m.Name).mend("start it", shell.Line("launcherctl", "start", m.Name)))
 	}
 	return orElse(findings, OK.says("%s is %s", m.Name, m.State))
 }

@@ -10,6 +10,7 @@ import (
 
 	"launcherd/internal/fleet"
 	"launcherd/internal/health"
+	"launcherd/internal/shell"
 )
 
 func (hw hardware) judgeDriver(service string, stranger bool) []Finding {
@@ -53,7 +54,7 @@ func (hw hardware) judgeDevices() (findings []Finding) {
 		is := func(l Level, what string) Finding { return l.says("%s %d %s", inv.Kind.Noun(), d.Index, what) }
 		switch {
 		case d.Hold.Kind == fleet.Cordon:
-			findings = append(findings, is(Warning, "is "+d.Hold.Reason).mend("when it is fit for use, give it back", command("launcherctl", "uncordon", fleet.JoinIndexes([]int{d.Index}))))
+			findings = append(findings, is(Warning, "is "+d.Hold.Reason).mend("when it is fit for use, give it back", shell.Line("launcherctl", "uncordon", fleet.JoinIndexes([]int{d.Index}))))
 		case d.Hold.Reason != "" && !offFabric(d) && !strings.HasPrefix(d.Hold.Reason, "outside "):
 			findings = append(findings, is(Failure, "is "+d.Hold.Reason))
 		case d.MIG:

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/shell"
 )
 
 func offFabric(d fleet.Device) bool {
@@ -59,7 +60,7 @@ func judgeLinks(devices []fleet.Device, switched bool) (findings []Finding) {
 		// Where bridges join pairs, a card with no link may simply have no bridge.
 		if links[i] < best[d.Name] && (links[i] > 0 || switched) {
 			findings = append(findings, Warning.says("GPU %d has fewer NVLinks up than others of its model, so a group with it is slower", d.Index).
-				mend("see which are down; a reset or a reboot trains them again", command("nvidia-smi", "nvlink", "--status", "-i", fleet.JoinIndexes([]int{d.Index}))))
+				mend("see which are down; a reset or a reboot trains them again", shell.Line("nvidia-smi", "nvlink", "--status", "-i", fleet.JoinIndexes([]int{d.Index}))))
 		}
 	}
 	switch linked := slices.ContainsFunc(links, func(n int) bool { return n > 0 }); {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"mvdan.cc/sh/v3/syntax"
+	"launcherd/internal/shell"
 )
 
 // A Level is how a check came out.
@@ -63,12 +63,4 @@ func orElse(findings []Finding, well Finding) []Finding {
 func asRoot(f Finding) Finding { return f.mend("run this as root", "sudo launcherctl doctor") }
 
 // sudo returns a command line in which each word stays one.
-func sudo(words ...string) string { return command(slices.Concat([]string{"sudo"}, words)...) }
-
-func command(words ...string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		quoted[i], _ = syntax.Quote(word, syntax.LangBash) // fails only on a NUL, which no path or name has
-	}
-	return strings.Join(quoted, " ")
-}
+func sudo(words ...string) string { return shell.Line(slices.Concat([]string{"sudo"}, words)...) }

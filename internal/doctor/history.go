@@ -6,8 +6,6 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"launcherd/internal/events"
 	"launcherd/internal/fleet"
@@ -56,9 +54,7 @@ func failedStarts(entries []events.Entry) (attempts []fleet.Attempt) {
 		if e.Kind != "failed" || len(attempts) == maxStarts || slices.ContainsFunc(entries, served) {
 			continue
 		}
-		slash := strings.LastIndexByte(e.Worker, '/')
-		replica, _ := strconv.Atoi(e.Worker[slash+1:])
-		if a := (fleet.Attempt{Worker: fleet.WorkerID{Model: e.Worker[:max(0, slash)], Replica: replica}, Number: e.Attempt}); !slices.Contains(attempts, a) {
+		if a := (fleet.Attempt{Worker: fleet.ParseWorkerID(e.Worker), Number: e.Attempt}); !slices.Contains(attempts, a) {
 			attempts = append(attempts, a)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/shell"
 )
 
 const (
@@ -72,9 +73,8 @@ func (l limits) judge(kind fleet.Kind, service bool) (findings []Finding) {
 				fmt.Sprintf(`echo "$USER - %s %s" | sudo tee -a /etc/security/limits.d/launcherd.conf`, item, value)))
 			return
 		}
-		const dir = "/etc/systemd/system/launcherd.service.d"
-		findings = append(findings, f.mend("raise it in the unit, since systemd ignores limits.conf; in a container, raise its own too", "sudo mkdir -p "+dir,
-			`printf '%s\n' '[Service]' `+setting+" | sudo tee -a "+dir+"/limits.conf", "sudo systemctl daemon-reload", restartService))
+		_, commands := shell.DropIn("launcherd.service", "limits", setting)
+		findings = append(findings, f.mend("raise it in the unit, since systemd ignores limits.conf; in a container, raise its own too", commands...))
 	}
 	if l.files < enoughFiles {
 		raise(Warning.says("%s may open %d files, and an engine with several ranks or many connections needs %d", l.whose, l.files, enoughFiles), "LimitNOFILE=524288", "nofile", "524288")

@@ -18,6 +18,7 @@ import (
 	"launcherd/internal/fleet"
 	"launcherd/internal/node"
 	"launcherd/internal/paths"
+	"launcherd/internal/shell"
 	"launcherd/launcher"
 )
 
@@ -125,7 +126,7 @@ func (r rights) judgeFile(f file, service string, stranger bool) []Finding {
 	case f.mode&0o004 != 0 && r.secret[f.path] && service != "":
 		return only(Warning.says("any user who reaches %s may read its secrets", f.path).mend("keep it to the service's group", sudo("chgrp", service, f.path), sudo("chmod", "g+r,o-rwx", f.path)))
 	case f.mode&0o004 != 0 && r.secret[f.path]:
-		return only(Warning.says("any user who reaches %s may read its secrets", f.path).mend("close it", command("chmod", "o-rwx", f.path)))
+		return only(Warning.says("any user who reaches %s may read its secrets", f.path).mend("close it", shell.Line("chmod", "o-rwx", f.path)))
 	}
 	return nil
 }

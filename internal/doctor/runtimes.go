@@ -12,6 +12,7 @@ import (
 	"launcherd/internal/engine/vllm"
 	"launcherd/internal/fleet"
 	"launcherd/internal/install"
+	"launcherd/internal/shell"
 )
 
 // A runtime is an engine as it is installed.
@@ -94,7 +95,7 @@ func (r runtime) judge(inv fleet.Inventory) []Finding {
 	if r.Container != nil {
 		return r.judgeContainer()
 	}
-	installIt := command("launcherctl", "runtime", "install", r.Name)
+	installIt := shell.Line("launcherctl", "runtime", "install", r.Name)
 	switch {
 	case len(r.Command) == 0:
 		return only(Failure.says("is not installed").mend("install it, under sudo if it is for the service, or set its `command`", installIt))
@@ -136,7 +137,7 @@ func (r runtime) judgeContainer() []Finding {
 	case r.program == "":
 		return only(Failure.says("needs %s, which is not on PATH", c.Engine).mend("install it, or correct `container`"))
 	case r.engineErr != nil:
-		return only(Failure.says("needs %s, which does not run: %v", c.Engine, r.engineErr).mend("see what it says", command(r.program, "--version")))
+		return only(Failure.says("needs %s, which does not run: %v", c.Engine, r.engineErr).mend("see what it says", shell.Line(r.program, "--version")))
 	}
 	version, _, _ := strings.Cut(r.engine, "\n")
 	return []Finding{OK.says("has %s", version), Unchecked.says("runs the image %s, whose versions are not known until it starts", c.Image)}

@@ -12,6 +12,7 @@ import (
 	"launcherd/internal/config"
 	"launcherd/internal/fleet"
 	"launcherd/internal/modelinfo"
+	"launcherd/internal/shell"
 )
 
 // Below the first of each pair a start fails, and below the second it soon may.
@@ -67,7 +68,7 @@ func judgeSharedMemory(s space, models []fleet.Model) []Finding {
 	if s.size < 2*ampleShared {
 		return only(found.mend("enlarge it; in a container, use --shm-size or --ipc=host", sudo("mount", "-o", "remount,size=16G", s.path)))
 	}
-	return only(found.mend("remove the files that no process uses", command("ls", "-lS", s.path), sudo("fuser", "-v", s.path)+"/*"))
+	return only(found.mend("remove the files that no process uses", shell.Line("ls", "-lS", s.path), sudo("fuser", "-v", s.path)+"/*"))
 }
 
 type disks struct {

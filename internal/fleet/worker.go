@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -13,6 +14,13 @@ type WorkerID struct {
 }
 
 func (id WorkerID) String() string { return id.Model + "/" + strconv.Itoa(id.Replica) }
+
+// ParseWorkerID is the inverse of String. A model's name may hold slashes.
+func ParseWorkerID(text string) WorkerID {
+	slash := strings.LastIndexByte(text, '/')
+	replica, _ := strconv.Atoi(text[slash+1:])
+	return WorkerID{Model: text[:max(0, slash)], Replica: replica}
+}
 
 // Compare orders workers by model, then by replica.
 func (id WorkerID) Compare(other WorkerID) int {
