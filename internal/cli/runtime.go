@@ -104,6 +104,9 @@ func (a *app) runtimeListCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			runtimes := []install.Runtime{}
+			if dirs == nil {
+				dirs = []string{paths.UserRuntimes(), paths.SystemRuntimes}
+			}
 			for _, dir := range dirs {
 				found, err := install.List(dir)
 				if err != nil {
@@ -114,7 +117,7 @@ func (a *app) runtimeListCommand() *cobra.Command {
 			return a.print(map[string]any{"runtimes": runtimes}, func(w io.Writer) { printRuntimes(w, runtimes) })
 		},
 	}
-	cmd.Flags().StringArrayVar(&dirs, "dir", []string{paths.UserRuntimes(), paths.SystemRuntimes}, "a `folder` that holds runtimes; may be repeated")
+	cmd.Flags().StringArrayVar(&dirs, "dir", nil, "a `folder` that holds runtimes; may be repeated (default: the user's own, and "+paths.SystemRuntimes+")")
 	return cmd
 }
 
