@@ -32,6 +32,6 @@ func TestAStateFolderOfFormatVersion1OpensWhole(t *testing.T) {
 	answered(t, n.complete("m", "hello"), http.StatusUnauthorized)
 	answered(t, fetch(n.endpoint(), "/v1/completions", completion("m", "hello"), bearer("team")...), http.StatusOK)
 
-	n.ctl("rollback")
+	n.ctl("rollback", "--force") // since the files that it started with never took effect
 	expect.Contains(t, n.read("state/workers/m.0/2/spec.json"), `"--seed",`, `"2"`)
 }
