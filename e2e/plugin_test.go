@@ -119,7 +119,7 @@ func TestAPluginBuiltByFollowingThePage(t *testing.T) {
 			expect.Equal(t, "the old process lives", alive(old.PID), false)
 			expect.Equal(t, "requests fell back", fresh.Fallbacks > old.Fallbacks, true)
 			expect.Contains(t, fresh.Error, reason)
-			expect.Contains(t, n.ctl("status"), "PLUGIN", "plugin triage: ")
+			expect.Contains(t, n.ctl("status"), "PLUGIN", "plugin triage, within the last minute: ")
 			expect.Contains(t, n.ctl("events"), `plugin "triage"`, reason)
 		})
 	}
@@ -140,6 +140,23 @@ func TestAPluginBuiltByFollowingThePage(t *testing.T) {
 		expect.Contains(t, n.read("daemon.log"), "the second build")
 		answered(t, n.complete("smol", long), http.StatusRequestEntityTooLarge)
 		expect.Equal(t, "its failures", len(n.events("plugin-failed")), 0)
+	})
+
+	t.Run("is waited for by apply, which says how it has started", func(t *testing.T) {
+		t.Parallel()
+		n := newNode(t, strings.NewReplacer(`"/path/to/triage"`, `"/bin/sh", "$DIR/triage.sh"`, "50ms", "10s").Replace(pluginPage(t, "toml")))
+		n.write("triage.sh", "exec "+triage)
+		n.start()
+		n.awaitReady()
+		n.awaitPlugin(0)
+
+		n.write("triage.sh", "exit 3")
+		expect.Contains(t, n.ctl("apply"), "plugin triage has failed", "exit status 3")
+		expect.Contains(t, n.run("logs", "triage").stderr, "is a plugin", "journalctl")
+
+		n.write("triage.sh", "exec "+triage)
+		n.await("apply finds it mended", func() bool { return strings.Contains(n.ctl("apply"), "plugin triage is ready") })
+		answered(t, n.complete("smol", long), http.StatusRequestEntityTooLarge)
 	})
 
 	t.Run("dies with a daemon that is killed", func(t *testing.T) {

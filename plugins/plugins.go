@@ -71,6 +71,7 @@ type Worker struct {
 // A Decision is what becomes of a request. Decisions can be compared with ==,
 // and the zero Decision defers.
 type Decision struct {
+	picked bool
 	worker string
 
 	refused bool
@@ -79,7 +80,7 @@ type Decision struct {
 }
 
 // Pick sends the request to w, one of the workers that Route was given.
-func Pick(w Worker) Decision { return Decision{worker: w.ID} }
+func Pick(w Worker) Decision { return Decision{picked: true, worker: w.ID} }
 
 // Defer leaves the choice to the built-in policy.
 func Defer() Decision { return Decision{} }

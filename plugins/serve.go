@@ -102,7 +102,7 @@ func (d Decision) response() *wire.RouteResponse {
 	case d.refused:
 		refusal := &wire.Refusal{Status: int64(d.status), Message: strings.ToValidUTF8(d.message, "\uFFFD")}
 		return &wire.RouteResponse{Decision: &wire.RouteResponse_Refusal{Refusal: refusal}}
-	case d.worker != "":
+	case d.picked:
 		return &wire.RouteResponse{Decision: &wire.RouteResponse_Worker{Worker: d.worker}}
 	}
 	return &wire.RouteResponse{}

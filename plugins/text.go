@@ -18,6 +18,7 @@ var textFields = []struct{ name, role string }{
 // Text yields each piece of the prompt's text in order, whatever the route, with
 // the role of its author: "system", "user", "assistant" and so on. Text outside a
 // conversation is the user's. Images, tool calls and token ids are left out.
+// It reads r.Prompt, and so yields nothing unless Plugin.Prompt is set.
 func (r Request) Text() iter.Seq2[string, string] {
 	return func(yield func(role, text string) bool) {
 		prompt := gjson.ParseBytes(r.Prompt).Map()

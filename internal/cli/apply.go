@@ -60,7 +60,7 @@ func (a *app) reconfigure(cmd *cobra.Command, force bool) error {
 		err = revive(ctx, client, p)
 	}
 	if err == nil {
-		status, err = client.Status(ctx)
+		status, err = awaitPlugins(ctx, client, p)
 	}
 	if p.Done(); errors.Is(err, context.Canceled) {
 		return errors.New("no longer waiting; the daemon carries on")
@@ -141,6 +141,21 @@ func revive(ctx context.Context, client *api.Client, p *progress) error {
 	return err
 }
 
+// awaitPlugins returns the status once each plugin serves or has failed.
+func awaitPlugins(ctx context.Context, client *api.Client, p *progress) (api.Status, error) {
+	for {
+		status, err := client.Status(ctx)
+		i := slices.IndexFunc(status.Plugins, func(s fleet.PluginState) bool { return s.State == "starting" && s.Error == "" })
+		if err != nil || i < 0 {
+			return status, err
+		}
+		p.Set("plugin " + status.Plugins[i].Name + " is starting")
+		if err := pause(ctx, pollEvery); err != nil {
+			return status, err
+		}
+	}
+}
+
 func allReadyOrBlocked(m api.Model, workers []api.Worker) (bool, error) {
 	workers = slices.DeleteFunc(workers, func(w api.Worker) bool { return w.Blocked })
 	if len(workers) == 0 {
@@ -168,6 +183,13 @@ func (a *app) printChange(w io.Writer, r change.Report, status api.Status) {
 		fmt.Fprintf(w, "%s is %s\n", m.Name, m.State)
 		if i := slices.IndexFunc(m.Workers, func(w api.Worker) bool { return w.Blocked }); i >= 0 {
 			fmt.Fprintf(w, "    %s\n", m.Workers[i].Detail)
+		}
+	}
+	for _, p := range status.Plugins {
+		if p.State == "ready" {
+			fmt.Fprintf(w, "plugin %s is ready\n", p.Name)
+		} else {
+			fmt.Fprintf(w, "plugin %s has failed, so the built-in policy routes\n    %s\n", p.Name, p.Error)
 		}
 	}
 }

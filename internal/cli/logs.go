@@ -64,6 +64,9 @@ func loggedTarget(ctx context.Context, client *api.Client, status api.Status, na
 			return gone, nil
 		}
 	}
+	if slices.ContainsFunc(status.Plugins, func(p fleet.PluginState) bool { return p.Name == name }) {
+		return target, usagef("%q is a plugin, which prints to the daemon's own log: see its terminal, or `journalctl -u launcherd`", name)
+	}
 	return target, cmp.Or(err, noWorker(name))
 }
 

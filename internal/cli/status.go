@@ -108,7 +108,9 @@ func printNotes(w io.Writer, s api.Status, now time.Time) {
 		}
 	}
 	for _, p := range s.Plugins {
-		if p.Error != "" {
+		if p.Error != "" && p.State == "ready" {
+			notes = append(notes, "plugin "+p.Name+", within the last minute: "+p.Error)
+		} else if p.Error != "" {
 			notes = append(notes, "plugin "+p.Name+": "+p.Error)
 		}
 	}

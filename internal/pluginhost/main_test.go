@@ -53,6 +53,8 @@ func obey(ctx context.Context, r plugins.Request, workers []plugins.Worker) plug
 		return plugins.Refuse(418, string(text))
 	case "stranger":
 		return plugins.Pick(plugins.Worker{ID: "m/9"})
+	case "nobody":
+		return plugins.Pick(plugins.Worker{Replica: 1})
 	case "hang":
 		<-ctx.Done()
 		select {}

@@ -28,8 +28,9 @@ func buildOf(spec fleet.Plugin) string {
 // refresh starts the plugin again at once if it has been rebuilt, or has failed and may have been mended.
 func (p *Plugin) refresh() {
 	if s := p.session.Load(); s != nil && s.build != buildOf(p.spec) {
+		p.report.renew(ready)
 		s.kill(errRebuilt)
-	} else if p.report.current().State == failed {
+	} else if p.report.renew(failed) {
 		select {
 		case p.refreshed <- struct{}{}:
 		default:

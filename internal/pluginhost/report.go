@@ -87,6 +87,18 @@ func (r *report) restarting() {
 	r.state.Restarts++
 }
 
+// renew forgets the last fault of a plugin that is in that state, since an apply
+// has asked for a new process. It reports whether the plugin was.
+func (r *report) renew(state string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.state.State != state {
+		return false
+	}
+	r.state.State, r.state.Error = starting, ""
+	return true
+}
+
 func (r *report) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -80,6 +80,7 @@ func TestAPromptOverTheLimitIsLeftOutAndTheRestIsStillAsked(t *testing.T) {
 func TestAnUnusableAnswerFallsBackAndIsOneEventButNoRestart(t *testing.T) {
 	for want, q := range map[string]fleet.Question{
 		`chose "m/9", which was not offered`:                question("stranger"),
+		`chose "", which was not offered`:                   question("nobody"),
 		"refused a request with status 200":                 refusal(200, "fine"),
 		"refused a request with status 0":                   refusal(0, ""),
 		"refused a request with status 600":                 refusal(600, ""),
