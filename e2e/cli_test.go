@@ -67,6 +67,9 @@ func TestExitStatusTellsBadUsageFromFailure(t *testing.T) {
 	try("status", 1, "launcherd is not running")
 	try("stats", 2, "Did you mean")
 	try("status --verbose", 2, "unknown flag")
+	try("key add", 2, "missing: write `launcherctl key add NAME`")
+	try("pull a b", 2, `"b" is one argument too many`)
+	try("stop a b", 2, "too many for `launcherctl stop [MODEL]`")
 	try("serve", 2, "name one model")
 	try("serve org/m --max-model-len 9", 2, "go after --")
 	try("serve org/m -- --port 9", 2, "--listen")
@@ -82,6 +85,13 @@ func TestExitStatusTellsBadUsageFromFailure(t *testing.T) {
 	try("status a", 2, "whole node")
 	try("chat c", 2, `no model or worker "c"`)
 	try("chat c Hello", 2, `there is no model "c"`)
+}
+
+func TestTheDaemonsHelpNamesItsFlagsAndItsFiles(t *testing.T) {
+	t.Parallel()
+	o := execute(t, exec.Command(program("launcherd"), "--help"))
+	expect.Equal(t, "exit status", o.code, 0)
+	expect.Contains(t, o.stdout, "--config FILE ", "--version ", "/etc/launcherd/launcherd.toml", "launcherctl")
 }
 
 func TestCommandsSayThatAnEditedConfigurationIsNotInForce(t *testing.T) {

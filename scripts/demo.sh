@@ -65,8 +65,8 @@ ctl events chat --count 3
 say "Replies, by status"
 sort "$dir/codes" | uniq -c
 
-say "The status page is at $url/status/"
 if [ -t 0 ] && [ -t 1 ]; then
+	say "The status page is at $url/status/"
 	echo "More requests are on their way, so that there is something to see. Press Enter to end the demo."
 	send 100000 true
 	read -r

@@ -24,6 +24,16 @@ import (
 	"launcherd/launcher"
 )
 
+const help = `Usage: launcherd [--config FILE]
+
+Serves the configured models in the foreground, until SIGTERM or SIGINT.
+Use launcherctl to add models, to look at them and to change them.
+
+  --config FILE   the configuration (default: %s
+                  if that exists, else %s)
+  --version       print the version
+`
+
 var errUsage = errors.New("see launcherd --help")
 
 func main() {
@@ -76,11 +86,9 @@ func runService(args []string) error {
 
 func run(args []string, service *systemd.Manager) error {
 	flags := pflag.NewFlagSet("launcherd", pflag.ContinueOnError)
-	path := flags.String("config", config.Find(), "the configuration `file`")
-	showVersion := flags.Bool("version", false, "print the version")
-	flags.Usage = func() {
-		fmt.Printf("Usage: launcherd [--config FILE]\n\nServes the configured models in the foreground, until SIGTERM or SIGINT.\n\n%s", flags.FlagUsages())
-	}
+	path := flags.String("config", config.Find(), "")
+	showVersion := flags.Bool("version", false, "")
+	flags.Usage = func() { fmt.Printf(help, paths.UserConfig(), paths.SystemConfig) }
 	switch err := flags.Parse(args); {
 	case errors.Is(err, pflag.ErrHelp):
 		return nil

@@ -16,7 +16,7 @@ func (a *app) adviseCommand() *cobra.Command {
 		Long: "Show each of the policy's knobs, where it should go, and why. For a model with no policy, this is\n" +
 			"the first step that the adaptive one would take. It changes nothing.",
 		Example: "  launcherctl tune advise gemma",
-		Args:    cobra.MaximumNArgs(1),
+		Args:    atMostOne,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client, m, err := a.connectToModel(cmd.Context(), firstOf(args))
 			if err != nil {

@@ -110,6 +110,20 @@ func noArgs(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+func atMostOne(cmd *cobra.Command, args []string) error {
+	if len(args) > 1 {
+		return fmt.Errorf("%q is one argument too many for `%s %s`", args[1], cmd.Parent().CommandPath(), cmd.Use)
+	}
+	return nil
+}
+
+func exactlyOne(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return fmt.Errorf("an argument is missing: write `%s %s`", cmd.Parent().CommandPath(), cmd.Use)
+	}
+	return atMostOne(cmd, args)
+}
+
 // report prints an error, and returns the exit status for it.
 func (a *app) report(err error) int {
 	if err == nil {

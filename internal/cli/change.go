@@ -31,7 +31,7 @@ func (a *app) changeCommand(use, short string, reached goal) *cobra.Command {
 	return &cobra.Command{
 		Use:   use,
 		Short: short,
-		Args:  cobra.MaximumNArgs(1),
+		Args:  atMostOne,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			client, status, err := a.connectSoon(ctx)

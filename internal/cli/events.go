@@ -25,7 +25,7 @@ func (a *app) eventsCommand() *cobra.Command {
 		Use:   "events [MODEL]",
 		Short: "Show what has happened: starts, stops, crashes and their causes",
 		Long:  "Show what has happened: starts, stops, crashes and their causes.\nWith --json it prints an array or, when following, an object on each line.",
-		Args:  cobra.MaximumNArgs(1),
+		Args:  atMostOne,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			client, status, err := a.connect(ctx)

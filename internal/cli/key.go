@@ -51,7 +51,7 @@ to conf.d/key-NAME.toml. Only the secret goes to standard output. Once there is 
 the gateway refuses clients that have none. A running daemon takes it up at once.`,
 		Example: `  launcherctl key add pipeline --priority -1 --max-concurrency 256
   launcherctl key add webui --tenant-header X-OpenWebUI-User-Id`,
-		Args: cobra.ExactArgs(1),
+		Args: exactlyOne,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			main, err := a.mainFile()
 			if err != nil {
@@ -69,7 +69,7 @@ the gateway refuses clients that have none. A running daemon takes it up at once
 	flags.StringSliceVar(&s.Models, "models", nil, "only these `models`, with commas between (default all)")
 	flags.IntVar(&s.MaxConcurrency, "max-concurrency", 0, "at most `N` requests at once (default no limit)")
 	flags.StringVar(&s.TenantHeader, "tenant-header", "", "make each value of this `header` a tenant")
-	flags.StringSliceVar(&s.Allow, "allow", nil, "let its holder decide `these` for a request: priority, tenant, worker")
+	flags.StringSliceVar(&s.Allow, "allow", nil, "the `choices` that its holder may make for a request: priority, tenant, worker")
 	return cmd
 }
 
@@ -78,7 +78,7 @@ func (a *app) keyRemoveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "remove NAME",
 		Short: "Delete a key that add made",
-		Args:  cobra.ExactArgs(1),
+		Args:  exactlyOne,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			main, err := a.mainFile()
 			if err != nil {

@@ -23,7 +23,7 @@ func (a *app) logsCommand() *cobra.Command {
 		Use:   "logs [MODEL|WORKER]",
 		Short: "Show what the engines have printed",
 		Long:  "Show what the engines have printed. Each start of a worker is an attempt with a\nlog of its own, and the last ten are kept.",
-		Args:  cobra.MaximumNArgs(1),
+		Args:  atMostOne,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client, status, err := a.connect(cmd.Context())
 			if err != nil {

@@ -31,7 +31,7 @@ It needs no daemon and takes no GPU. For the service, run it with sudo: it then 
 service's user, with the service's token and not yours.`,
 		Example: `  launcherctl pull gemma
   launcherctl pull Qwen/Qwen3-8B --revision main    # look for newer weights than the cache has`,
-		Args: cobra.ExactArgs(1),
+		Args: exactlyOne,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			wanted := config.Adhoc{Base: a.configFile(), Model: args[0], Runtime: runtime}
 			if revision != "" {

@@ -15,6 +15,7 @@ import (
 )
 
 func TestGeneratedReferenceOfCommands(t *testing.T) {
+	t.Setenv("HOME", t.TempDir()) // the page is the same for every user
 	root := Commands()
 	index, sections := [][]string{{"Purpose", "Command", "Does"}}, ""
 	for _, group := range root.Groups() {

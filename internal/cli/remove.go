@@ -14,7 +14,7 @@ func (a *app) removeCommand() *cobra.Command {
 		Short: "Delete a model that add made",
 		Long: `Remove deletes conf.d/NAME.toml, with the runtime and the secrets that add made for it.
 It changes no file that holds anything else, and keeps the weights. The model serves until the next apply.`,
-		Args: cobra.ExactArgs(1),
+		Args: exactlyOne,
 		RunE: func(_ *cobra.Command, args []string) error {
 			main, err := a.mainFile()
 			if err != nil {

@@ -36,7 +36,7 @@ The release suits the NVIDIA driver or the TPUs. With neither it is a slow CPU b
 A repeat of the same request does nothing, and a runtime in use is never replaced.`,
 		Example: `  launcherctl runtime install
   launcherctl runtime install next --version 0.35.0 --with lmcache`,
-		Args: cobra.MaximumNArgs(1),
+		Args: atMostOne,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				req.Name = args[0]
@@ -103,6 +103,9 @@ func (a *app) runtimeListCommand() *cobra.Command {
 		Short: "List the installed runtimes",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
+			if len(dirs) == 0 {
+				dirs = []string{paths.UserRuntimes(), paths.SystemRuntimes}
+			}
 			runtimes := []install.Runtime{}
 			if dirs == nil {
 				dirs = []string{paths.UserRuntimes(), paths.SystemRuntimes}

@@ -47,7 +47,7 @@ func (a *app) serveCommand() *cobra.Command {
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return fmt.Errorf("%w; vLLM's own flags go after --", err) })
 	flags := cmd.Flags()
 	flags.StringArrayVar(&listen, "listen", nil, "serve on this `address`, HOST:PORT or unix:PATH (default 127.0.0.1:8000)")
-	flags.StringVar(&auth, "auth", "", "say `none` to listen beyond loopback with no keys")
+	flags.StringVar(&auth, "auth", "", "with the `mode` none, listen beyond loopback with no keys")
 	return cmd
 }
 

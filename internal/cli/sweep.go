@@ -42,7 +42,7 @@ func (a *app) sweepCommand() *cobra.Command {
 		Long:  sweepHelp,
 		Example: "  launcherctl tune sweep gemma --isl-mean 900 --osl-mean 300 --tpot 50ms\n" +
 			"  launcherctl tune sweep gemma --requests sample.jsonl --vary kv-cache-dtype=auto,fp8 --apply",
-		Args: cobra.MaximumNArgs(1),
+		Args: atMostOne,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c, err := s.config()
 			if err != nil {

@@ -19,7 +19,7 @@ func (a *app) compareCommand() *cobra.Command {
 		Long: "Measure two sets of engine flags in turns on the same requests, and compare their speed and their outputs.\n" +
 			"One worker is taken out of service for it, as in a sweep. Without --a, the first set is the model's own.",
 		Example: `  launcherctl tune compare gemma --b "--kv-cache-dtype fp8"`,
-		Args:    cobra.MaximumNArgs(1),
+		Args:    atMostOne,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if profiles == [2]string{} || m.clients == 0 {
 				return usagef(`name the flags to compare with the model's own, as in --b "--kv-cache-dtype fp8", and at least one client`)

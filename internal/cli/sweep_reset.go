@@ -13,7 +13,7 @@ func (a *app) resetCommand() *cobra.Command {
 		Short:   "Forget a model's tuned flags, and restart its workers without them",
 		Long:    "Forget the flags that `tune sweep --apply` has stored for a model, and restart its workers without them, one at a time.",
 		Example: "  launcherctl tune reset gemma",
-		Args:    cobra.MaximumNArgs(1),
+		Args:    atMostOne,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			client, m, err := a.connectToModel(ctx, firstOf(args))

@@ -39,7 +39,7 @@ func (m *measureFlags) register(cmd *cobra.Command) {
 	f.StringVar(&m.requests, "requests", "", "send the requests of this JSON Lines `file`")
 	f.StringVar(&m.trace, "trace", "", "send the lengths of this `file`, in Mooncake's or Azure's format")
 	f.BoolVar(&m.live, "live", false, "send the lengths of the traffic that the model has served")
-	f.StringVar(&m.cache, "cache", "", "whether a run's requests may share prefixes: `cold or shared` (default shared for a file)")
+	f.StringVar(&m.cache, "cache", "", "the prefix cache's `mode`: cold, or shared among a run's requests (default: shared for a file, else cold)")
 	f.Uint64Var(&m.seed, "seed", 42, "the `number` that decides prompts, arrivals and sampling")
 	f.IntVar(&m.repeats, "repeats", 3, "the `number` of runs of each setting that is in contention")
 	f.DurationVar(&m.warmup, "warmup", 15*time.Second, "light load after each start")

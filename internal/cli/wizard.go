@@ -34,7 +34,7 @@ func (a *app) wizardCommand() *cobra.Command {
 			"With a MODEL, the numbers come from its engine and its traffic, and a flag replaces one of them.\nWith neither, it asks for them.",
 		Example: "  launcherctl tune wizard gemma\n" +
 			"  launcherctl tune wizard --throughput 12 --latency-sec 8 --gpu-blocks 30000 --isl-mean 900 --osl-mean 300",
-		Args: cobra.MaximumNArgs(1),
+		Args: atMostOne,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			c, notes := capacity{inputs: given}, []string(nil)
 			switch {

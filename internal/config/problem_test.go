@@ -61,7 +61,7 @@ long.env_file = "secrets.env"
 		"secrets.env":   "A=1\nMARKER\nB='MARKER\nVLLM_API_KEY=MARKER",
 	},
 		"main.toml:2: models.inline.replicas must be",
-		`main.toml:3: models.inline.queue.max_wait needs a unit: write "30s"`,
+		`main.toml:3: models.inline.queue.max_wait needs a unit: write "30s" for seconds, "30m" for minutes or "30ms" for milliseconds`,
 		`main.toml:5: models.dotted.queue.max_bytes needs a unit: write "64MiB"`,
 		"main.toml:6: … --port … listen in [gateway]",
 		"main.toml:6: … --uds",

@@ -216,7 +216,7 @@ func (v value) duration() time.Duration {
 	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
 	switch {
 	case bareNumber.MatchString(text):
-		v.errorf(`%s needs a unit: write "%ss" for seconds or "%[2]sm" for minutes`, v.name(), text)
+		v.errorf(`%s needs a unit: write "%ss" for seconds, "%[2]sm" for minutes or "%[2]sms" for milliseconds`, v.name(), text)
 	case err != nil || d <= 0:
 		v.mustBe(`a duration above zero in ms, s, m or h, such as "90s" or "1h30m"`)
 	}
