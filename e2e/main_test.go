@@ -30,7 +30,7 @@ func build() (err error) {
 	if bin, err = os.MkdirTemp("", "launcherd-e2e-"); err != nil {
 		return err
 	}
-	args := []string{"build", "-o", bin}
+	args := []string{"build", "-ldflags=-w", "-o", bin}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}

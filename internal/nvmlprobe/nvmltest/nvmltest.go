@@ -16,6 +16,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/google/renameio/v2"
@@ -24,28 +25,42 @@ import (
 //go:embed lib/fake.c
 var source string
 
-// Build compiles libnvidia-ml.so.1 and returns its folder. The library lacks the
+// compiled holds each library that this process has made, by the functions that it lacks.
+var compiled sync.Map
+
+// Build makes libnvidia-ml.so.1 and returns its folder. The library lacks the
 // functions named in without, as an older driver's does.
 func Build(t testing.TB, without ...string) (dir string) {
 	t.Helper()
+	dir = t.TempDir()
+	path := filepath.Join(dir, "libnvidia-ml.so.1")
+	once, _ := compiled.LoadOrStore(fmt.Sprint(without), sync.OnceValues(func() ([]byte, error) { return compile(path, without) }))
+	library, err := once.(func() ([]byte, error))()
+	if err == nil {
+		err = os.WriteFile(path, library, 0o755)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+func compile(path string, without []string) (library []byte, err error) {
 	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/NVIDIA/go-nvml").Output()
 	if err != nil {
-		t.Fatalf("cannot find go-nvml's header: %v", err)
+		return nil, fmt.Errorf("cannot find go-nvml's header: %w", err)
 	}
-	include := filepath.Join(strings.TrimSpace(string(module)), "pkg", "nvml")
-
-	dir = t.TempDir()
 	argv := strings.Fields(cmp.Or(os.Getenv("CC"), "cc"))
-	argv = append(argv, "-shared", "-fPIC", "-I", include, "-o", filepath.Join(dir, "libnvidia-ml.so.1"), "-x", "c", "-")
+	argv = append(argv, "-shared", "-fPIC", "-I", filepath.Join(strings.TrimSpace(string(module)), "pkg", "nvml"), "-o", path, "-x", "c", "-")
 	for _, symbol := range without {
 		argv = append(argv, "-D"+symbol+"=absent_"+symbol)
 	}
-	compile := exec.Command(argv[0], argv[1:]...)
-	compile.Stdin = strings.NewReader(source)
-	if out, err := compile.CombinedOutput(); err != nil {
-		t.Fatalf("cannot compile the fake NVML library: %v\n%s", err, out)
+	cc := exec.Command(argv[0], argv[1:]...)
+	cc.Stdin = strings.NewReader(source)
+	if out, err := cc.CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("cannot compile the fake NVML library: %w\n%s", err, out)
 	}
-	return dir
+	return os.ReadFile(path)
 }
 
 // Codes for Node.InitCode, as in nvml.h.
