@@ -99,6 +99,7 @@ func writeBundle(facts *doctor.Facts, path string) (string, error) {
 	path = cmp.Or(path, doctor.BundleName(now))
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err == nil {
+		giveToCaller(file)
 		if err = errors.Join(facts.WriteBundle(file, now), file.Close()); err != nil {
 			os.Remove(path)
 		}
@@ -107,6 +108,13 @@ func writeBundle(facts *doctor.Facts, path string) (string, error) {
 		return "", fmt.Errorf("cannot write the bundle: %w; name a new file with --output", err)
 	}
 	return path, nil
+}
+
+// giveToCaller lets whoever has typed sudo read a file and send it.
+func giveToCaller(file *os.File) {
+	if uid, gid := os.Getenv("SUDO_UID"), os.Getenv("SUDO_GID"); uid != "" && gid != "" {
+		_ = file.Chown(numericID(uid), numericID(gid)) // where that is refused, as on NFS, the file is as good
+	}
 }
 
 func (d diagnosis) count(level doctor.Level) (n int) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"launcherd/internal/api"
 	"launcherd/internal/events"
@@ -19,7 +21,7 @@ type daemon struct {
 	outdated bool           // the configuration's files have changed
 	events   []events.Entry // nil unless it has told them
 	devices  []fleet.Device
-	unit     string // what systemd says of the service, if the daemon does not answer
+	unit     []string // the service's ActiveState= and Result=, if the daemon does not answer
 }
 
 var errNoSocket = errors.New("the daemon's socket is not known until the configuration can be read")
@@ -34,9 +36,16 @@ func askDaemon(ctx context.Context, h Host) (d daemon) {
 		seen, _ := h.Daemon.Devices(ctx)
 		d.devices = seen.Devices
 	} else if h.Service != "" {
-		d.unit, _ = output(ctx, "systemctl", "is-active", "launcherd") // it fails unless the answer is "active"
+		properties, _ := output(ctx, "systemctl", "show", "--property=ActiveState,Result", "launcherd") // systemd may not run
+		d.unit = strings.Fields(properties)
 	}
 	return d
+}
+
+// cannotStart needs the result too: a daemon that exits at once spends most of its time "deactivating", in the unit's pause.
+func (d daemon) cannotStart() bool {
+	is := func(property string) bool { return slices.Contains(d.unit, property) }
+	return is("ActiveState=activating") || is("ActiveState=failed") || is("ActiveState=deactivating") && is("Result=exit-code")
 }
 
 func (d daemon) judge(service bool) []Finding {
@@ -44,8 +53,8 @@ func (d daemon) judge(service bool) []Finding {
 	switch stopped := errors.Is(d.err, api.ErrNoDaemon); {
 	case errors.Is(d.err, errNoSocket):
 		return only(Unchecked.says("%v", d.err))
-	case stopped && (d.unit == "activating" || d.unit == "failed"):
-		return only(Failure.says("the service is %s, and the daemon does not answer", d.unit).mend("see why it does not start", journal))
+	case stopped && d.cannotStart():
+		return only(Failure.says("the service does not start, or has not yet").mend("mend the failures above or, if there are none, see why", journal))
 	case stopped && service:
 		return only(Unchecked.says("launcherd is not running, so no model's state is known").mend("start it", "sudo systemctl start launcherd"))
 	case stopped:

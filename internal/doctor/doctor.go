@@ -94,7 +94,9 @@ func (f *Facts) Findings() (all []Finding) {
 		{"daemon", f.daemon.judge(f.service != "")},
 	} {
 		for _, finding := range area.findings {
-			finding.Area = area.name
+			if finding.Area = area.name; f.service != "" {
+				finding = finding.forService()
+			}
 			all = append(all, finding)
 		}
 	}

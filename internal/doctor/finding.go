@@ -49,6 +49,17 @@ func (f Finding) quoting(text string) Finding {
 	return f
 }
 
+// forService puts launcherctl's commands under sudo, without which they are refused or act on the caller's own files.
+func (f Finding) forService() Finding {
+	f.Commands = slices.Clone(f.Commands)
+	for i, line := range f.Commands {
+		if strings.HasPrefix(line, "launcherctl ") {
+			f.Commands[i] = "sudo " + line
+		}
+	}
+	return f
+}
+
 func only(f Finding) []Finding { return []Finding{f} }
 
 // orElse returns the findings or, if there are none, the one that says all is well.

@@ -20,13 +20,14 @@ type listener struct {
 	user string
 	pid  int // zero if it cannot be seen
 	name string
+	unit string
 }
 
 // readListeners returns them by port.
 func readListeners() map[string]listener {
 	listeners := map[string]listener{}
 	for port, h := range proctree.Holders() {
-		listeners[strconv.Itoa(port)] = listener{userName(h.UID), h.PID, h.Name}
+		listeners[strconv.Itoa(port)] = listener{userName(h.UID), h.PID, h.Name, h.Unit}
 	}
 	return listeners
 }
@@ -106,7 +107,7 @@ func (p ports) judge(configured bool) (findings []Finding) {
 				mend("if launcherd is stopped, find the socket unit that has it", "systemctl list-sockets"))
 		case errors.Is(g.err, syscall.EADDRINUSE):
 			findings = append(findings, Failure.says("the gateway cannot listen on %s, which %s holds", g.addr, g.holder).
-				mend("end that program, or change `gateway.listen`", sudo("ss", "-ltnp", "sport = :"+portOf(g.addr))))
+				mend(g.holder.ending()+", or change `gateway.listen`", sudo("ss", "-ltnp", "sport = :"+portOf(g.addr))))
 		default:
 			findings = append(findings, Failure.says("the gateway cannot %v", g.err).mend("in `gateway.listen`, name an address of this host and a port from 1024 up"))
 		}
@@ -123,6 +124,14 @@ func (p ports) judge(configured bool) (findings []Finding) {
 		findings = append(findings, OK.says("no other program has the metrics ports from %s", p.metrics[0].addr))
 	}
 	return orElse(findings, OK.says("no TCP port is needed"))
+}
+
+// ending gives no command, since the unit may be one that does much else, as Docker's does.
+func (l listener) ending() string {
+	if l.unit == "" {
+		return "end that program"
+	}
+	return "end that program so that " + l.unit + " does not start it again"
 }
 
 func (l listener) String() string {

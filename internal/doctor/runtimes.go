@@ -98,7 +98,7 @@ func (r runtime) judge(inv fleet.Inventory) []Finding {
 	installIt := shell.Line("launcherctl", "runtime", "install", r.Name)
 	switch {
 	case len(r.Command) == 0:
-		return only(Failure.says("is not installed").mend("install it, under sudo if it is for the service, or set its `command`", installIt))
+		return only(Failure.says("is not installed").mend("install it, or set its `command`", installIt))
 	case r.program == "":
 		return only(Failure.says("has the command %s, which cannot be run", r.Command[0]).mend("correct its `command`, or remove that and install vLLM", installIt))
 	case len(r.Packages) == 0:

@@ -168,6 +168,8 @@ func TestAPortIsJudgedByWhoHoldsIt(t *testing.T) {
 	taken := port{addr: ":8000", err: syscall.EADDRINUSE, holder: listener{user: "alice"}}
 	expect(t, ports{gateway: []port{taken}}.judge(true), Failure, "a program of user alice")
 	expect(t, ports{metrics: []port{taken}}.judge(true), Warning, "later port")
+	taken.holder = listener{"alice", 7, "vllm", "vllm.service"}
+	expect(t, ports{gateway: []port{taken}}.judge(true), Failure, "pid 7", "vllm.service does not start it again")
 	expect(t, ports{metrics: []port{{err: syscall.EADDRNOTAVAIL}}}.judge(true), Failure, "metrics.host")
 	expect(t, ports{gateway: []port{{addr: ":80", err: syscall.EACCES}}}.judge(true), Failure, "1024")
 }
@@ -196,5 +198,20 @@ func TestAModelsTroubleIsToldOnceWithTheLogThatHasIt(t *testing.T) {
 	}
 	expect(t, judgeModel(api.Model{State: "degraded", Workers: []api.Worker{retrying}}), Warning)
 	expect(t, judgeModel(api.Model{State: "waiting", Workers: []api.Worker{{Blocked: true, Detail: "needs 4 GPUs"}}}), Failure, "needs 4 GPUs")
-	expect(t, daemon{err: api.ErrNoDaemon, unit: "activating"}.judge(true), Failure, "journalctl")
+}
+
+func TestAServiceThatCannotStartIsAFailureAtEveryStepOfItsRetries(t *testing.T) {
+	judge := func(state, result string) []Finding {
+		return daemon{err: api.ErrNoDaemon, unit: []string{"Result=" + result, "ActiveState=" + state}}.judge(true)
+	}
+	expect(t, judge("activating", "success"), Failure, "journalctl")
+	expect(t, judge("deactivating", "exit-code"), Failure, "journalctl")
+	expect(t, judge("failed", "signal"), Failure, "journalctl")
+	expect(t, judge("deactivating", "success"), Unchecked, "systemctl start")
+	expect(t, judge("inactive", "success"), Unchecked, "systemctl start")
+}
+
+func TestTheServicesMendsAreUnderSudoOnce(t *testing.T) {
+	f := Warning.says("it is so").mend("do these", "launcherctl apply", "sudo launcherctl doctor", "systemctl list-sockets")
+	expect(t, only(f.forService()), Warning, "[sudo launcherctl apply sudo launcherctl doctor systemctl list-sockets]")
 }

@@ -1,6 +1,7 @@
 package proctree
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -56,6 +57,7 @@ type Holder struct {
 	UID  int
 	PID  int // zero if it is another user's, and the caller is not root
 	Name string
+	Unit string // the system service that it is part of, if any
 }
 
 // Holders returns one for each TCP port that is listened on.
@@ -75,8 +77,21 @@ func Holders() map[int]Holder {
 		if p, ok := openers[socketFile(s.Inode)]; ok {
 			h.PID = p.PID
 			h.Name, _ = p.Comm()
+			h.Unit = unitOf(p)
 		}
 		holders[int(s.LocalPort)] = h
 	}
 	return holders
+}
+
+var systemService = regexp.MustCompile(`^/system\.slice/(?:[^/]+\.slice/)*([^/]+\.service)(?:/|$)`)
+
+func unitOf(p procfs.Proc) string {
+	groups, _ := p.Cgroups() // it may have just ended
+	for _, g := range groups {
+		if found := systemService.FindStringSubmatch(g.Path); found != nil {
+			return found[1]
+		}
+	}
+	return ""
 }
