@@ -40,6 +40,10 @@ func TestACommandIsAddedAppliedAskedAndRemoved(t *testing.T) {
 	expect.Contains(t, o.stdout, "--port 9: left out", "--api-key: left out", "HF_TOKEN: is now in", "launcherctl apply --config")
 	expect.Equal(t, "modes", []os.FileMode{modeOf(t, n.path("conf.d/qwen2.5.toml")), modeOf(t, n.path("conf.d/qwen2.5.env"))}, []os.FileMode{0o644, 0o600})
 
+	for _, early := range [][]string{{"chat", "qwen2.5", "hello"}, {"logs", "qwen2.5"}, {"status"}} {
+		expect.Contains(t, n.run(early...).all(), "the configuration has changed", "`launcherctl apply` then serves it")
+	}
+
 	n.ctl("apply")
 	answered(t, n.complete("chat", "hello"), http.StatusOK)
 	engine := n.engine("qwen2.5/0")

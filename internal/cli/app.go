@@ -140,6 +140,9 @@ func (a *app) report(err error) int {
 		err = errors.New("interrupted")
 	}
 	fmt.Fprintln(a.log, "launcherctl:", err)
+	if errors.Is(err, api.ErrNoDaemon) && a.socketPath == "" && a.serviceAccount() != nil {
+		fmt.Fprintln(a.log, "`sudo launcherctl doctor` says whether the service is stopped or cannot start, and why.")
+	}
 	if errors.As(err, new(usageError)) {
 		return 2
 	}

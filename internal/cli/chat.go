@@ -50,10 +50,11 @@ func (a *app) chatCommand() *cobra.Command {
 		Example: "  launcherctl chat gemma \"Why is the sky blue?\"",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
-			_, status, err := a.connect(ctx)
+			client, status, err := a.connect(ctx)
 			if err != nil {
 				return err
 			}
+			a.noteOutdated(ctx, client)
 			if c.Model, args, err = chatModel(status, args); err != nil {
 				return err
 			}
@@ -93,7 +94,7 @@ func chatModel(status api.Status, args []string) (model string, rest []string, e
 		return m.Name, args, nil
 	case len(status.Models) == 1 && len(args) == 1:
 		return status.Models[0].Name, args, nil
-	case len(args) > 1: // it may be a stage or a LoRA adapter, and the gateway will say if it is not
+	case len(args) > 1 && len(status.Models) > 0: // it may be a stage or a LoRA adapter, and the gateway will say if it is not
 		return name, args[1:], nil
 	}
 	if strings.Contains(name, " ") { // that is the message

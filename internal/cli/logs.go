@@ -31,6 +31,7 @@ func (a *app) logsCommand() *cobra.Command {
 			}
 			target, err := loggedTarget(cmd.Context(), client, status, firstOf(args))
 			if err != nil {
+				a.noteOutdated(cmd.Context(), client)
 				return err
 			}
 			if query.Attempt != 0 && !cmd.Flags().Changed("lines") {

@@ -42,7 +42,9 @@ A repeat of the same request does nothing, and a runtime in use is never replace
 				req.Name = args[0]
 			}
 			if !cmd.Flags().Changed("dir") {
-				req.Dir = a.runtimesFolder()
+				if req.Dir = a.runtimesFolder(); req.Dir != paths.SystemRuntimes && a.serviceAccount() != nil {
+					fmt.Fprintln(a.log, "This runtime is for your own jobs. One for the service has to be installed under sudo.")
+				}
 			}
 			return a.installRuntime(cmd.Context(), req)
 		},

@@ -81,7 +81,7 @@ func printHeading(w io.Writer, s api.Status) {
 		fmt.Fprintf(w, "The inventory is stale: %s\n", s.Inventory.Error)
 	}
 	if len(s.Models) == 0 {
-		fmt.Fprintln(w, "No model is configured.")
+		fmt.Fprintln(w, "No model is configured. `launcherctl add` writes one, and `launcherctl apply` then serves it.")
 	}
 }
 

@@ -28,7 +28,7 @@ func resolve(status api.Status, name string) (api.Target, error) {
 	}
 	switch {
 	case len(names) == 0:
-		return api.Target{}, usagef("the daemon has no models: add one to its configuration")
+		return api.Target{}, usagef("the daemon has no models: `launcherctl add` writes one, and `launcherctl apply` then serves it")
 	case name == "":
 		return api.Target{}, usagef("name a model: %s", strings.Join(names, ", "))
 	default:

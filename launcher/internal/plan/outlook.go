@@ -20,13 +20,13 @@ func Outlook(m Model, workers []fleet.WorkerState) (coming bool, reason string) 
 		return false, "it is stopped until `launcherctl start`"
 	case !m.OnTrial && some(func(w fleet.WorkerState) bool { return w.FailedStarts > 0 && !w.Replacing }):
 		// Retries may go on, but minutes of waiting for the same failure serve nobody.
-		return false, "it failed to start, and `launcherctl status` says why"
+		return false, "it failed to start"
 	case some(func(w fleet.WorkerState) bool { return w.Phase != fleet.Ready && !w.Blocked }):
 		return true, "it is starting"
 	case slices.ContainsFunc(workers, func(w fleet.WorkerState) bool { return w.Pool == fleet.Short && w.Replacing && !w.Blocked }):
 		return true, "it is starting" // on the devices that this one leaves
 	case some(func(w fleet.WorkerState) bool { return w.Blocked }):
-		return false, "it lacks devices to run on, and `launcherctl status` says why"
+		return false, "it lacks devices to run on"
 	case m.Bench != nil:
 		return false, "it is being tuned"
 	case m.Asleep():
