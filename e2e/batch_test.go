@@ -309,6 +309,9 @@ func TestTheExampleJobArrayLoadsItsModelOnceForFiveStages(t *testing.T) {
 	if o := execute(t, task); o.code != 0 {
 		t.Fatal(o.all())
 	}
+	misnamed := n.example("array.sh", "org/gemma", n.path("absent.jsonl"), n.path("out"))
+	misnamed.Env = task.Env
+	expect.Contains(t, execute(t, misnamed).stderr, "cannot read", "absent.jsonl")
 	expect.Equal(t, "the task's rows", n.lineCount(curatorFile(3, "questions")), 2)
 	expect.Equal(t, "engines started", len(n.engines()), 1)
 }
