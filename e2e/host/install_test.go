@@ -129,7 +129,7 @@ func TestAPortThatIsTakenAtInstallationIsNamedAndTriedAgainAtLeisure(t *testing.
 	began := time.Now()
 	o := b.try("dpkg", "-i", deb)
 	expect.Equal(t, "dpkg's exit status", o.code, 0)
-	expect.Contains(t, o.stderr, "127.0.0.1:8000: bind: address already in use", "`gateway.listen`")
+	expect.Contains(t, o.stderr, "127.0.0.1:8000: bind: address already in use", "`gateway.listen`", "disable --now launcherd")
 	b.await("systemd has tried again", func() bool { return decode[int](t, b.property("NRestarts")) >= 2 })
 	if took := time.Since(began); took < 4*time.Second { // no machine is too slow for this
 		t.Errorf("three starts in %v, which floods the journal", took)

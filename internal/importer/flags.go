@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	oneAddress = "every model is served on one address, which is listen in [gateway]"
+	oneAddress = "every model is served on one address, which is listen in [gateway]. The default, 127.0.0.1:8000, lets in no other host"
 	gatewayTLS = "the gateway serves HTTPS, with tls_cert and tls_key in [gateway]"
 	ownKeys    = "the gateway checks keys, and asks for none until `launcherctl key add NAME` has made one"
 )
