@@ -97,6 +97,7 @@ type Flags struct {
 	Quantization      string
 	Revision          string
 	DownloadDir       string
+	OverridesConfig   bool     // the model's own config.json is not the last word
 	LoRAs             []string // the adapters' served names
 	Speculates        bool     // also true where Model.Speculative is set
 	SetsAccessLog     bool     // the operator has set the access log's flags
@@ -111,6 +112,7 @@ type Shape struct {
 	ValueBytes     int   // the size of one cached value in the model's own dtype
 	WeightBytes    int64 // as they will be loaded
 	MaxLen         int   // the longest context
+	LongRoPE       bool  // it may be asked for more than MaxLen
 	PartialKV      bool  // sliding windows or state-space layers: the cache is smaller than the formula says
 	Encoder        bool  // keeps no KV cache at all
 }

@@ -21,6 +21,7 @@ func (c checkpoint) shape(flags fleet.Flags) fleet.Shape {
 		ValueBytes:  valueBytes,
 		WeightBytes: c.weightBytes(flags, valueBytes),
 		MaxLen:      c.config.maxLen(),
+		LongRoPE:    c.config.longRoPE(),
 		PartialKV:   c.config.partialKV(),
 		Encoder:     c.config.encoder(),
 	}
@@ -78,12 +79,17 @@ func (c config) maxLen() int {
 	kind := rope.word("rope_type", "type")
 	factor, _ := rope["factor"].(float64)
 	switch {
-	case kind == "longrope" || kind == "su":
+	case c.longRoPE():
 		return cmp.Or(c.count("original_max_position_embeddings"), length)
 	case !slices.Contains(countedRoPE, kind) && factor > 1 && !strings.Contains(c.word("model_type"), "gemma3"):
 		return int(min(float64(length)*factor, math.MaxInt32))
 	}
 	return length
+}
+
+func (c config) longRoPE() bool {
+	kind := c.section("rope_parameters", "rope_scaling").word("rope_type", "type")
+	return kind == "longrope" || kind == "su"
 }
 
 // partialKV reports whether some layer caches less than every token.

@@ -56,7 +56,7 @@ func TestEachFamilysKeysGiveItsShape(t *testing.T) {
 		"linear RoPE":        {`{"max_position_embeddings": 4096, "rope_scaling": {"type": "linear", "factor": 4}}`, fleet.Shape{MaxLen: 16384}},
 		"NTK RoPE":           {`{"max_position_embeddings": 4096, "rope_scaling": {"type": "ntk", "factor": 2}}`, fleet.Shape{MaxLen: 8192}},
 		"YaRN":               {`{"max_position_embeddings": 4096, "rope_parameters": {"rope_type": "yarn", "factor": 4}}`, fleet.Shape{MaxLen: 4096}},
-		"LongRoPE":           {`{"max_position_embeddings": 131072, "original_max_position_embeddings": 4096, "rope_scaling": {"type": "longrope"}}`, fleet.Shape{MaxLen: 4096}},
+		"LongRoPE":           {`{"max_position_embeddings": 131072, "original_max_position_embeddings": 4096, "rope_scaling": {"type": "longrope"}}`, fleet.Shape{MaxLen: 4096, LongRoPE: true}},
 		"Gemma 3's RoPE":     {`{"model_type": "gemma3", "max_position_embeddings": 4096, "rope_scaling": {"rope_type": "linear", "factor": 8}}`, fleet.Shape{MaxLen: 4096}},
 		"least length":       {`{"max_position_embeddings": 8192, "seq_length": 2048}`, fleet.Shape{MaxLen: 2048}},
 		"types unlooked for": {`{"num_attention_heads": [8, 16], "num_hidden_layers": -1, "text_config": "x", "layer_types": 3}`, fleet.Shape{}},

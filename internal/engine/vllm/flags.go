@@ -107,13 +107,14 @@ var flagReaders = map[string]func(*FlagReading, Flag) error{
 
 	"--disable-log-stats": func(r *FlagReading, _ Flag) error { r.NoStats = true; return nil },
 	"--served-model-name": (*FlagReading).readServedNames,
+	"--hf-overrides":      (*FlagReading).readOverride,
 	"--hf-token":          (*FlagReading).readHubToken,
 	"--config":            passFlag, // read before the others
 
 	// ReadLoading reads these.
 	"--tokenizer":          passFlag,
 	"--tokenizer-revision": passFlag,
-	"--hf-config-path":     passFlag,
+	"--hf-config-path":     (*FlagReading).readOverride,
 	"--load-format":        passFlag,
 	"--ignore-patterns":    passFlag,
 
@@ -157,6 +158,11 @@ var flagAliases = map[string]string{
 func passFlag(*FlagReading, Flag) error { return nil }
 
 func refuseFlag(_ *FlagReading, f Flag) error { return ReservedFlagError{f.Name} }
+
+func (r *FlagReading) readOverride(Flag) error {
+	r.Flags.OverridesConfig = true
+	return nil
+}
 
 func (r *FlagReading) readAccessLog(Flag) error {
 	r.Flags.SetsAccessLog = true

@@ -63,6 +63,15 @@ func contextLength(m fleet.Model, s fleet.Shape) int {
 	return cmp.Or(m.Flags.MaxModelLen, s.MaxLen)
 }
 
+// overlong says that the engine will refuse the context, if the model's files show as much.
+func overlong(m fleet.Model, s fleet.Shape) string {
+	allowed := s.LongRoPE || m.Flags.OverridesConfig || m.Env.Get("VLLM_ALLOW_LONG_MAX_MODEL_LEN") != ""
+	if allowed || s.MaxLen == 0 || m.Flags.MaxModelLen <= s.MaxLen {
+		return ""
+	}
+	return fmt.Sprintf("may not start: --max-model-len is %d, and the model's config.json allows %d; lower it, or leave it out", m.Flags.MaxModelLen, s.MaxLen)
+}
+
 // requestCache returns the KV cache that one request of the full context length takes on each card.
 func requestCache(m fleet.Model, s fleet.Shape, tensor int) int64 {
 	if s.Encoder {

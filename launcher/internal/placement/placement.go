@@ -49,6 +49,11 @@ func Place(inv fleet.Inventory, wants []Want, kept []fleet.Placement) Result {
 			kept = result.Workers
 			continue
 		}
+		for _, want := range wants {
+			if text := overlong(want.Model, want.Shape); text != "" {
+				result.Warnings = append(result.Warnings, Warning{want.Model.Name, text})
+			}
+		}
 		slices.SortFunc(result.Workers, func(a, b fleet.Placement) int { return a.Worker.Compare(b.Worker) })
 		slices.SortFunc(result.Unplaced, func(a, b Unplaced) int { return a.Worker.Compare(b.Worker) })
 		return result
