@@ -48,6 +48,9 @@ func (r *reader) command(s *scope, words []string) {
 		}
 		if r.found != before && wrappers != nil {
 			r.note(wrappers[0]+" ...", "left out: launcherd starts vLLM itself, as its own user")
+			if slices.Contains(wrappers, "apptainer") || slices.Contains(wrappers, "singularity") {
+				r.note("its image and binds", "left out, and paths are taken for the host's: to keep them, give a runtime that `image` and `mounts`, and name it with --runtime")
+			}
 		}
 		return
 	}

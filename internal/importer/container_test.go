@@ -36,6 +36,7 @@ func TestAContainerHasOnlyWhatItWasGiven(t *testing.T) {
 	imports(t, q, "", "cd /d; PYTHONPATH=./x:/lib vllm serve org/m", "org/m PYTHONPATH=/d/x:/lib")
 	imports(t, q, "", "docker run -v /d:/data -w /data -e HF_HOME=/data/hf i a", "/d/a HF_HOME=/d/hf runtime=[docker i /d]")
 	imports(t, q, "", "docker run -v weights:/w i /w/a", "/w/a runtime=[docker i --volume=weights:/w]")
+	imports(t, q, "", "srun apptainer exec --nv -B /d:/m v.sif vllm serve /m/a", "/m/a", "its image and binds left out")
 	refuses(t, q, "docker run -v $DATA:/w i /w/a", "needs $DATA")
 	refuses(t, q, "docker run $IMAGE org/m", "needs $IMAGE")
 	refuses(t, q, "docker run --env-file gone i org/m", "/work/gone")
