@@ -18,9 +18,6 @@ import (
 	"launcherd/internal/systemd"
 )
 
-// servicePath is the PATH that systemd gives a service.
-const servicePath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
 // serviceAccount returns the user that the service runs as, who owns its state
 // folder. It is nil unless that is what the configuration in use is for.
 func (a *app) serviceAccount() *user.User {
@@ -58,7 +55,7 @@ func takeEnvironment(account *user.User) {
 		}
 	}
 	os.Setenv("HOME", account.HomeDir)
-	os.Setenv("PATH", servicePath)
+	os.Setenv("PATH", paths.SystemPath)
 	for _, entry := range unitSetting("Environment") {
 		name, text, _ := strings.Cut(entry, "=")
 		os.Setenv(name, text)
@@ -118,6 +115,6 @@ func (a *app) runtimesFolder() string {
 		return paths.UserRuntimes()
 	}
 	syscall.Umask(0o022)
-	os.Setenv("PATH", servicePath+":"+os.Getenv("PATH"))
+	os.Setenv("PATH", paths.SystemPath+":"+os.Getenv("PATH"))
 	return paths.SystemRuntimes
 }

@@ -13,13 +13,13 @@ import (
 
 	"github.com/joho/godotenv"
 
+	"launcherd/internal/paths"
 	"launcherd/internal/slurm"
 )
 
 const (
 	hookDir      = "/usr/lib/launcherd/slurm/"
 	hookSettings = "/etc/default/launcherd-slurm"
-	hookPath     = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 	// prologMargin is what the prolog may take beyond its own timeout, to probe and to drain the node.
 	prologMargin = 90 * time.Second
@@ -72,7 +72,7 @@ func readHooks(root string) (h hooks) {
 		h.timeout = timeout
 	}
 	for _, name := range []string{"slurmd", "scontrol", "sinfo", "squeue"} {
-		if !onPath(settings["PATH"]+":"+hookPath, name) {
+		if !onPath(settings["PATH"]+":"+paths.SystemPath, name) {
 			h.absent = append(h.absent, name)
 		}
 	}

@@ -10,9 +10,8 @@ import (
 	"strings"
 
 	"launcherd/internal/fleet"
+	"launcherd/internal/paths"
 )
-
-const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 var (
 	// setting matches the variables that are no secret for being in a file.
@@ -66,7 +65,7 @@ func (d *draft) fill(name, text string) string {
 	self := hole(name)
 	switch whole := holes.FindStringSubmatch(text); {
 	case name == "PATH" && d.box == nil:
-		return strings.ReplaceAll(text, self, systemPath)
+		return strings.ReplaceAll(text, self, paths.SystemPath)
 	case strings.HasSuffix(name, "PATH") && name != "PATH" && text != self && strings.Contains(text, self):
 		return strings.Trim(strings.ReplaceAll(text, self, ""), ":")
 	case whole != nil && whole[0] == text && (text == self || isSecret(name, "")):

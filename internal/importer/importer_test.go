@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"launcherd/internal/paths"
+
 	"github.com/BurntSushi/toml"
 	"github.com/google/go-cmp/cmp"
 )
@@ -158,7 +160,7 @@ func TestPathsAreMadeAbsolute(t *testing.T) {
 		"../draft is now /work/draft, which does not exist")
 	imports(t, q, "", "/gone/bin/python -m vllm.entrypoints.openai.api_server --model org/m", "org/m", "/gone/bin/vllm is not on this machine")
 	imports(t, q, "", "export PATH=/work/sub/v/bin:$PATH LD_LIBRARY_PATH=/l:$LD_LIBRARY_PATH; vllm serve org/m",
-		"org/m LD_LIBRARY_PATH=/l PATH=/work/sub/v/bin:"+systemPath+" runtime=[/work/sub/v/bin/vllm]")
+		"org/m LD_LIBRARY_PATH=/l PATH=/work/sub/v/bin:"+paths.SystemPath+" runtime=[/work/sub/v/bin/vllm]")
 }
 
 func TestYAMLIsCopiedUnlessItCanStayAsItIs(t *testing.T) {

@@ -19,6 +19,9 @@ const (
 	SystemRuntimes  = "/opt/launcherd/runtimes"
 )
 
+// SystemPath is the PATH that systemd gives a service, and that Slurm's hooks start from.
+const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 // UserConfig returns the user's configuration file.
 func UserConfig() string { return xdg("XDG_CONFIG_HOME", ".config", "launcherd/launcherd.toml") }
 

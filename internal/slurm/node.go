@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"launcherd/internal/paths"
 )
 
 // commandLimit bounds each of Slurm's commands, which retry for minutes while the controller is down.
@@ -32,7 +34,7 @@ func ThisNode() Node {
 	return Node{
 		Name: cmp.Or(os.Getenv("SLURMD_NODENAME"), host),
 		Conf: os.Getenv("SLURM_CONF"),
-		Path: cmp.Or(os.Getenv("PATH"), "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"),
+		Path: cmp.Or(os.Getenv("PATH"), paths.SystemPath),
 	}
 }
 

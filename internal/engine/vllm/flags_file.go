@@ -84,9 +84,13 @@ func parseFlagFile(data []byte) (map[string]any, error) {
 		}
 		err = root.Decode(&document)
 	}
-	if err != nil && bytes.Contains(data, []byte("\t")) {
+	switch {
+	case err == nil:
+	case strings.Contains(err.Error(), "unknown anchor"): // which the parser quotes, though it may be a secret
+		return nil, errors.New("a value begins with *, which YAML takes for a reference: put it in quotes")
+	case bytes.Contains(data, []byte("\t")):
 		return nil, fmt.Errorf("%w: indent with spaces, and not tabs", err)
-	} else if err != nil {
+	default:
 		return nil, err
 	}
 	settings, ok := document.(map[string]any)

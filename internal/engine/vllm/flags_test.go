@@ -125,6 +125,7 @@ func TestBadFlagsAreExplainedWithoutTheirSecrets(t *testing.T) {
 		{"--config vllm.yaml --config vllm.yaml", "", "twice"},
 		{"--config vllm.yaml", "MARKER", "must hold lines"},
 		{"--config vllm.yaml", "a: 1\n b: [MARKER", "line 2"},
+		{"--config vllm.yaml", "api_key: *MARKER", "put it in quotes"},
 		{"--config vllm.yaml", "hf_token: MARKER", "set HF_TOKEN"},
 		{"--config vllm.yaml", "port: 1", "--config vllm.yaml: --port cannot be given"},
 		{"--config vllm.yaml", strings.Repeat("#", maxFlagFileBytes+1), "larger than 1 MiB"},
