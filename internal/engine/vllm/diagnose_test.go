@@ -96,6 +96,7 @@ func TestEachKnownFailureWinsOverTheGenericLastLine(t *testing.T) {
 		{"RuntimeError: ('Quantization scheme is not supported for the current GPU. ', 'Min capability: 89. ')", "too old for the model's quantization", true},
 		{"ValueError: No valid attention backend found for cuda with head_size=72. Reasons: {}.", "--kv-cache-dtype", true},
 		{"RuntimeError: Failed to find C compiler. Please specify via CC environment variable.", "install a C compiler", true},
+		{"torch._inductor.exc.InductorError: InvalidCxxCompiler: No working C++ compiler found in torch._inductor.config.cpp.cxx: (None, 'g++')", "apt install g++", true},
 		{"/tmp/tmpq/cuda_utils.c:7:10: fatal error: Python.h: No such file or directory", "python3-dev", true},
 		{"RuntimeError: Could not find nvcc and default cuda_home='/usr/local/cuda' doesn't exist", "CUDA_HOME", true},
 		{"torch.AcceleratorError: CUDA error: uncorrectable ECC error encountered", "uncorrectable ECC error", false},

@@ -111,6 +111,8 @@ var failureCauses = []logSignature{
 		"no attention kernel suits this GPU and these settings: take --attention-backend, --kv-cache-dtype or --block-size out of `args`"),
 	onLine(`Failed to find C compiler|fatal error: Python\.h: No such file`, stopsEveryStart,
 		"Triton cannot compile its kernels: install a C compiler and Python's headers, as with `apt install gcc python3-dev`"),
+	onLine(`InvalidCxxCompiler: `, stopsEveryStart,
+		"PyTorch cannot compile the model: install a C++ compiler, as with `apt install g++`, or put --enforce-eager in `args`"),
 	onLine(`Could not find nvcc`, stopsEveryStart,
 		"a kernel has to be compiled, and there is no nvcc: install the CUDA toolkit, and set CUDA_HOME in `env`"),
 	onLine(`CUDA error: uncorrectable (ECC|NVLink) error`, stopsServing,
