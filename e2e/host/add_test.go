@@ -57,6 +57,7 @@ func TestMovingInFromAServiceThatStillRuns(t *testing.T) {
 	expect.Contains(t, ana("launcherctl", "runtime", "install", "--target", "cpu"), "for your own jobs") // and fails, for want of Python
 
 	b.run("systemctl", "disable", "--now", "launcherd")
+	expect.Contains(t, ana("sudo", "launcherctl", "add", "--dry-run", "pasted", "vllm serve ~/m"), `model = "/home/ana/m"`)
 	expect.Contains(t, ana("sudo", "launcherctl", "add", "sim", "/etc/systemd/system/vllm.service"), "lets in no other host")
 	b.write("/etc/launcherd/old.key", "640", "sk-the-old-servers-key\n")
 	b.write(mainConfig, "644", "[keys.old]\nfile = 'old.key'")

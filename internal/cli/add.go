@@ -56,7 +56,7 @@ It needs no daemon, and writes nothing unless the whole configuration is then va
 			if q.Dir, err = os.Getwd(); err != nil {
 				return err
 			}
-			q.Name, q.Home = args[0], paths.Home()
+			q.Name, q.Home, q.SudoHome = args[0], paths.Home(), homeOf(os.Getenv("SUDO_USER"))
 			if err := confd.CheckModelName(q.Name); err != nil {
 				return usageError{err}
 			}

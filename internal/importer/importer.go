@@ -38,6 +38,7 @@ type Request struct {
 
 	Files     fs.FS // from the root
 	Dir, Home string
+	SudoHome  string                   // of whoever has typed sudo, and so what ~ means in a command; a unit's is still Home
 	Getenv    func(name string) string // for a variable that is passed on by its name
 	HomeOf    func(user string) string // empty for one who is unknown
 }

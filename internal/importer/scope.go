@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"maps"
 	"path"
 	"regexp"
@@ -25,7 +26,7 @@ type variable struct {
 
 // top returns the scope of the text itself, which has no arguments.
 func (r *reader) top() *scope {
-	return &scope{vars: map[string]variable{"@": {text: gap}}, dir: r.Dir, home: r.Home}
+	return &scope{vars: map[string]variable{"@": {text: gap}}, dir: r.Dir, home: cmp.Or(r.SudoHome, r.Home)}
 }
 
 // child returns the scope of a program that is started from s.

@@ -54,6 +54,13 @@ func TestAUnitIsFollowedThroughDropInsShellsScriptsAndContainers(t *testing.T) {
 	imports(t, machine("/run.sh", "#!/usr/bin/env bash\nvllm serve \"$@\""), "", "ExecStart=/run.sh org/m --x 'a b'", "org/m --x|a b", "/run.sh read now")
 }
 
+func TestUnderSudoACommandHasTheCallersHomeAndAUnitDoesNot(t *testing.T) {
+	q := machine()
+	q.Home, q.SudoHome = "/root", "/home/ann"
+	imports(t, q, "", "vllm serve ~/m --x $HOME", "/home/ann/m --x|/home/ann")
+	imports(t, q, "", "[Service]\nExecStart=vllm serve %h/m", "/root/m")
+}
+
 func TestABrokenUnitIsRefusedWithItsCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"Restart=always": "no ExecStart",
