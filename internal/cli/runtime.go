@@ -105,9 +105,6 @@ func (a *app) runtimeListCommand() *cobra.Command {
 		Short: "List the installed runtimes",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			if len(dirs) == 0 {
-				dirs = []string{paths.UserRuntimes(), paths.SystemRuntimes}
-			}
 			runtimes := []install.Runtime{}
 			if dirs == nil {
 				dirs = []string{paths.UserRuntimes(), paths.SystemRuntimes}
