@@ -48,3 +48,12 @@ func TestTheAccessLogFollowsApplyAndLosesNothingInAHandOver(t *testing.T) {
 	expect.Equal(t, "the first log", logged("first.log"), []string{"first"})
 	expect.Equal(t, "what others may do with it", modeOf(t, m.path("first.log"))&0o007, 0)
 }
+
+func TestAChatIsLoggedWithTheEnginesOwnCountOfTokens(t *testing.T) {
+	t.Parallel()
+	n := serve(t, "models.m.model = 'org/m'\ngateway.access_log = '$DIR/access.log'\n")
+	n.ctl("chat", "Hello", "--max-tokens", "8")
+	n.await("the line is written", func() bool { return strings.HasSuffix(n.read("access.log"), "\n") })
+	expect.Contains(t, n.read("access.log"), `"completion_tokens":8`)
+	expect.Lacks(t, n.read("access.log"), "tokens_estimated")
+}

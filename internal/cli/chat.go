@@ -36,6 +36,8 @@ type conversation struct {
 	Messages  []message `json:"messages"`
 	MaxTokens uint      `json:"max_tokens,omitempty"`
 	Stream    bool      `json:"stream"`
+
+	StreamOptions map[string]bool `json:"stream_options,omitempty"`
 }
 
 func (a *app) chatCommand() *cobra.Command {
@@ -143,6 +145,9 @@ func (a *app) readLine(editor *term.Terminal) (string, error) {
 func (a *app) ask(ctx context.Context, gateway string, c *conversation, text string) error {
 	turn := *c
 	turn.Messages, turn.Stream = append(slices.Clone(c.Messages), message{"user", text}), !a.json
+	if turn.Stream { // or else the gateway can only estimate the tokens
+		turn.StreamOptions = map[string]bool{"include_usage": true}
+	}
 	body, _ := json.Marshal(turn)
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, api.BaseURL(gateway)+"/v1/chat/completions", bytes.NewReader(body))
 	if err != nil {
