@@ -20,7 +20,7 @@ func aBatchIsAnswered(t *testing.T, n *node) {
 		if o.code != 0 {
 			t.Fatal(o.all())
 		}
-		expect.Contains(t, o.stderr, "Using the daemon's")
+		expect.Contains(t, o.stderr, "which runs already")
 		return decode[batch.Summary](t, o.stdout)
 	}
 

@@ -99,7 +99,7 @@ func modelNames(choices []batch.Choice) string {
 func (a *app) sendBatch(ctx context.Context, run *batch.Run, source batchSource) (err error) {
 	var service batch.Service
 	if source.daemon != nil {
-		fmt.Fprintf(a.log, "Using the daemon's %s, at low priority.\n", modelNames(source.choices))
+		fmt.Fprintf(a.log, "Using %s, which runs already, at low priority.\n", modelNames(source.choices))
 		service = batch.Service{Status: source.daemon.Status, Key: strings.TrimSpace(os.Getenv("OPENAI_API_KEY")), Shared: true}
 	} else {
 		var job *job
