@@ -8,11 +8,11 @@ const dockerLine = `sudo docker run -itd --name v --runtime nvidia --gpus '"devi
   vllm/vllm-openai:v1 --model /models/a --chat-template examples/t.jinja --port 8000`
 
 func TestADockerRunBecomesARuntimeWithThePathsOfTheHost(t *testing.T) {
-	q := machine("/work/.env", "# ours\nDB=\"kept as is\"\nNCCL_X=1\n", "/work/models/a/config.json", "", "/home/u/.cache/huggingface/hub/x", "")
-	const model = `/work/models/a --chat-template|/vllm-workspace/examples/t.jinja devices=[2 3] HF_HOME=/home/u/.cache/huggingface NCCL_X=1 VLLM_X=1 ` +
+	q := machine("/proj/.env", "# ours\nDB=\"kept as is\"\nNCCL_X=1\n", "/proj/models/a/config.json", "", "/home/u/.cache/huggingface/hub/x", "")
+	const model = `/proj/models/a --chat-template|/vllm-workspace/examples/t.jinja devices=[2 3] HF_HOME=/home/u/.cache/huggingface NCCL_X=1 VLLM_X=1 ` +
 		`secret:DB="kept as is" secret:HF_TOKEN=` + secret
-	imports(t, q, "", dockerLine, model+" runtime=[docker vllm/vllm-openai:v1 --shm-size=16G /work/models:ro /patch.py:/site/x.py:ro]",
-		"--detach, --interactive, --ipc, --name, --publish, --runtime, --tty left out", "/models/a is now /work/models/a", "sudo")
+	imports(t, q, "", dockerLine, model+" runtime=[docker vllm/vllm-openai:v1 --shm-size=16G /proj/models:ro /patch.py:/site/x.py:ro]",
+		"--detach, --interactive, --ipc, --name, --publish, --runtime, --tty left out", "/models/a is now /proj/models/a", "sudo")
 	q.Runtime = "default"
 	imports(t, q, "", dockerLine, model, "vllm/vllm-openai:v1 --shm-size=16G left out")
 }
@@ -39,7 +39,7 @@ func TestAContainerHasOnlyWhatItWasGiven(t *testing.T) {
 	imports(t, q, "", "srun apptainer exec --nv -B /d:/m v.sif vllm serve /m/a", "/m/a", "its image and binds left out")
 	refuses(t, q, "docker run -v $DATA:/w i /w/a", "needs $DATA")
 	refuses(t, q, "docker run $IMAGE org/m", "needs $IMAGE")
-	refuses(t, q, "docker run --env-file gone i org/m", "/work/gone")
+	refuses(t, q, "docker run --env-file gone i org/m", "/proj/gone")
 	refuses(t, q, "docker run -e "+secret+" i org/m", "not NAME=value")
 	refuses(t, q, "docker run --rm", "names no image")
 }

@@ -14,14 +14,14 @@ import (
 
 const secret = "s3cret-of-the-test"
 
-// machine has the given files, as pairs of a path and a text. Its user is in /work, and has HF_TOKEN set.
+// machine has the given files, as pairs of a path and a text. Its user is in /proj, and has HF_TOKEN set.
 func machine(files ...string) Request {
 	disk := fstest.MapFS{}
 	for i := 0; i < len(files); i += 2 {
 		disk[files[i][1:]] = &fstest.MapFile{Data: []byte(files[i+1])}
 	}
 	env := map[string]string{"HF_TOKEN": secret, "MODEL": "org/not-for-the-text"}
-	return Request{Name: "m", Files: disk, Dir: "/work", Home: "/home/u",
+	return Request{Name: "m", Files: disk, Dir: "/proj", Home: "/home/u",
 		Getenv: func(name string) string { return env[name] }, HomeOf: func(user string) string { return "/home/" + user }}
 }
 
@@ -134,7 +134,7 @@ func TestSecretsGoOnlyToTheEnvFile(t *testing.T) {
 		"export HF_TOKEN\nvllm serve org/m",
 		"source .env; hf auth login --token SECRET; vllm serve org/m",
 	} {
-		imports(t, machine("/work/.env", "export HF_TOKEN="+secret), "", strings.ReplaceAll(text, "SECRET", secret), "org/m secret:HF_TOKEN="+secret)
+		imports(t, machine("/proj/.env", "export HF_TOKEN="+secret), "", strings.ReplaceAll(text, "SECRET", secret), "org/m secret:HF_TOKEN="+secret)
 	}
 	imports(t, machine(), "", "export K="+secret+" VLLM_API_KEY="+secret+"\nvllm serve org/m --api-key $K", "org/m", "K left out", "VLLM_API_KEY left out")
 	imports(t, machine(), "", "HF_TOKEN=<your token> X=$OTHER vllm serve org/m", "org/m", "HF_TOKEN left out", "X left out, as it needs $OTHER")
@@ -151,26 +151,26 @@ func TestSecretsGoOnlyToTheEnvFile(t *testing.T) {
 }
 
 func TestPathsAreMadeAbsolute(t *testing.T) {
-	q := machine("/work/sub/models/a/config.json", "", "/work/sub/t.jinja", "", "/work/sub/lora/x", "", "/work/sub/auto", "", "/work/sub/v/bin/vllm", "")
+	q := machine("/proj/sub/models/a/config.json", "", "/proj/sub/t.jinja", "", "/proj/sub/lora/x", "", "/proj/sub/auto", "", "/proj/sub/v/bin/vllm", "")
 	imports(t, q, "", `cd sub && . v/bin/activate && HF_HOME=hf vllm serve models/a --chat-template=t.jinja --tokenizer org/t --dtype auto --generation-config auto `+
 		`--lora-modules a=lora b=org/b '{"name": "lora", "path": "lora"}' -sc '{"model": "../draft", "n": 1}' --download-dir w --other ~/o $(pwd)/p`,
-		`/work/sub/models/a --chat-template|/work/sub/t.jinja --tokenizer|org/t --dtype|auto --generation-config|auto `+
-			`--lora-modules|a=/work/sub/lora|b=org/b|{"name": "lora", "path": "/work/sub/lora"} -sc|{"model": "/work/draft", "n": 1} `+
-			`--download-dir|/work/sub/w --other|/home/u/o|/work/sub/p HF_HOME=/work/sub/hf runtime=[/work/sub/v/bin/vllm]`,
-		"../draft is now /work/draft, which does not exist")
+		`/proj/sub/models/a --chat-template|/proj/sub/t.jinja --tokenizer|org/t --dtype|auto --generation-config|auto `+
+			`--lora-modules|a=/proj/sub/lora|b=org/b|{"name": "lora", "path": "/proj/sub/lora"} -sc|{"model": "/proj/draft", "n": 1} `+
+			`--download-dir|/proj/sub/w --other|/home/u/o|/proj/sub/p HF_HOME=/proj/sub/hf runtime=[/proj/sub/v/bin/vllm]`,
+		"../draft is now /proj/draft, which does not exist")
 	imports(t, q, "", "/gone/bin/python -m vllm.entrypoints.openai.api_server --model org/m", "org/m", "/gone/bin/vllm is not on this machine")
-	imports(t, q, "", "export PATH=/work/sub/v/bin:$PATH LD_LIBRARY_PATH=/l:$LD_LIBRARY_PATH; vllm serve org/m",
-		"org/m LD_LIBRARY_PATH=/l PATH=/work/sub/v/bin:"+paths.SystemPath+" runtime=[/work/sub/v/bin/vllm]")
+	imports(t, q, "", "export PATH=/proj/sub/v/bin:$PATH LD_LIBRARY_PATH=/l:$LD_LIBRARY_PATH; vllm serve org/m",
+		"org/m LD_LIBRARY_PATH=/l PATH=/proj/sub/v/bin:"+paths.SystemPath+" runtime=[/proj/sub/v/bin/vllm]")
 }
 
 func TestYAMLIsCopiedUnlessItCanStayAsItIs(t *testing.T) {
 	const text = "# ours\nmodel: org/m\nport: 9\napi-key: " + secret + "\ntensor_parallel_size: 2\nchat-template: t.jinja\nenable-prefix-caching: false\n" +
 		"disable-log-stats: no\ntrust-remote-code: true\nspeculative-config:\n  method: ngram\n"
-	const want = `org/m --chat-template|/work/t.jinja --no-enable-prefix-caching --speculative-config|{"method":"ngram"} --trust-remote-code counts=map[tensor_parallel:%d]`
-	q := machine("/work/c.yaml", text, "/work/plain.yaml", "max-model-len: 9")
+	const want = `org/m --chat-template|/proj/t.jinja --no-enable-prefix-caching --speculative-config|{"method":"ngram"} --trust-remote-code counts=map[tensor_parallel:%d]`
+	q := machine("/proj/c.yaml", text, "/proj/plain.yaml", "max-model-len: 9")
 	imports(t, q, "", text, fmt.Sprintf(want, 2), "--port 9")
 	imports(t, q, "", "vllm serve -tp 4 --config c.yaml", fmt.Sprintf(want, 4), "its settings are copied")
-	imports(t, q, "", "vllm serve org/m --config plain.yaml", "org/m --config|/work/plain.yaml")
+	imports(t, q, "", "vllm serve org/m --config plain.yaml", "org/m --config|/proj/plain.yaml")
 	imports(t, q, "", "```yaml\nmodel:\u00a0org/m\nrevision: 2024-01-05\ncode-revision: 1234e56\nserved-model-name:\n```", "org/m --code-revision|1234e56 --revision|2024-01-05")
 	refuses(t, q, "model: a/b\nx:\n\ty: 1", "not tabs")
 	imports(t, q, "/etc/v.yml", "model: ./weights", "/etc/weights")
@@ -194,7 +194,7 @@ func TestWhatCannotBeCarriedOverIsRefusedWithItsCause(t *testing.T) {
 		`vllm serve a/b --x {"a":1}`:                   "lost its quotes",
 		"vllm serve a/b –seed 1":                       "not a plain hyphen",
 		"vllm serve a/b --nnodes 2":                    "run --nnodes",
-		"vllm serve a/b --config gone.yaml":            "/work/gone.yaml",
+		"vllm serve a/b --config gone.yaml":            "/proj/gone.yaml",
 		"services:\n  vllm:\n":                         "Compose",
 		"v\x00l\x00":                                   "UTF-8",
 		"./loop.sh":                                    "more than 8 deep",
@@ -202,7 +202,7 @@ func TestWhatCannotBeCarriedOverIsRefusedWithItsCause(t *testing.T) {
 		strings.Repeat("a\n", 5000):                    "more than 4096",
 		strings.Repeat("a", 2<<20):                     "1 MiB",
 	} {
-		refuses(t, machine("/work/loop.sh", "#!/bin/sh\n./loop.sh || vllm serve a/b"), strings.ReplaceAll(text, "SECRET", secret), want)
+		refuses(t, machine("/proj/loop.sh", "#!/bin/sh\n./loop.sh || vllm serve a/b"), strings.ReplaceAll(text, "SECRET", secret), want)
 	}
 }
 
@@ -214,7 +214,7 @@ func FuzzWhateverIsImportedIsTOMLThatReadsBack(f *testing.F) {
 		f.Add(seed, "A='b'\nC=\"d\\\ne\"\n")
 	}
 	f.Fuzz(func(t *testing.T, text, other string) {
-		m, err := machine("/etc/vllm.env", other, "/work/.env", other, "/work/c.yaml", other).Text(strings.NewReader(text), "")
+		m, err := machine("/etc/vllm.env", other, "/proj/.env", other, "/proj/c.yaml", other).Text(strings.NewReader(text), "")
 		if err != nil {
 			return
 		}

@@ -17,7 +17,7 @@ func TestAVariableIsSplitWhereAShellSplitsIt(t *testing.T) {
 
 func TestEveryWayToExportAVariableCounts(t *testing.T) {
 	for _, text := range []string{"set -a; . .env; set +a", "set -euo allexport; HF_HOME=/d", "set -ae; HF_HOME=/d", "declare -x HF_HOME=/d"} {
-		imports(t, machine("/work/.env", "HF_HOME=/d"), "", text+"; mkdir -p $HF_HOME; vllm serve org/m", "org/m HF_HOME=/d")
+		imports(t, machine("/proj/.env", "HF_HOME=/d"), "", text+"; mkdir -p $HF_HOME; vllm serve org/m", "org/m HF_HOME=/d")
 	}
 	imports(t, machine(), "", "set -a; set +a; HF_HOME=/d; mkdir -p $HF_HOME; vllm serve org/m", "org/m")
 }
@@ -27,5 +27,5 @@ func TestWhatIsSetOnAConditionIsNotKnown(t *testing.T) {
 		refuses(t, machine(), "A=; "+condition+` A="--eager"; vllm serve org/m $A`, "only a shell")
 		imports(t, machine(), "", condition+" export VLLM_X=1; vllm serve org/m", "org/m", "VLLM_X left out")
 	}
-	imports(t, machine("/work/.env", "VLLM_X=1"), "", "[ -f .env ] && . .env; cd /d && export A=1 && vllm serve org/m", "org/m A=1 VLLM_X=1")
+	imports(t, machine("/proj/.env", "VLLM_X=1"), "", "[ -f .env ] && . .env; cd /d && export A=1 && vllm serve org/m", "org/m A=1 VLLM_X=1")
 }
